@@ -3,14 +3,14 @@
 `--config.dataset.name=fashion_mnist` swaps the two. The `paper` preset has the settings of their
 Appendices A and B.1 and of Table 2; those that the paper leaves out are marked "ours". The default
 narrows the network and trains briefly, so that it suits two CPU cores. `table2` and `rates` test
-two explanations of Table 2, and suit them too.
+two explanations of Table 2, and suit them too. `extremes` takes them about an hour.
 """
 
 from ml_collections import ConfigDict
 
 from uqjax.study import new_config
 
-PRESETS = ("smoke", "paper", "table2", "rates")
+PRESETS = ("smoke", "paper", "extremes", "table2", "rates")
 METHODS = (
     "deterministic",
     "deep_ensemble",
@@ -104,6 +104,8 @@ def get_config(preset: str = "") -> ConfigDict:
     )
     if preset == "paper":
         _use_paper_settings(config)
+    if preset == "extremes":
+        _keep_extremes(config)
     if preset == "table2":
         _vary_distances(config)
     if preset == "rates":
@@ -167,6 +169,20 @@ def _use_paper_settings(config: ConfigDict) -> None:
     config.attacks.pgd.update(strengths=(0.5, 1.0, 2.0, 3.0), steps=40, batch_size=256)
     for name in DETECTORS:
         config.attacks[f"adaptive_{name}"].update(config.attacks.pgd, steps=80)
+
+
+def _keep_extremes(config: ConfigDict) -> None:
+    """One seed of `paper`, for the best and the worst single network of Table 2."""
+    _use_paper_settings(config)
+    config.update(num_seeds=1, bootstrap=200, methods=("mc_dropout", "swag"), claims=())
+    config.update(estimate_time=False)
+    config.dataset.ood, config.tasks = (), {"clean": {}}
+    # What the paper leaves open is smaller than in `paper`, to suit two CPU cores.
+    config.method.mc_dropout.training.epochs = 10
+    config.method.swag.batch_norm_examples = 8192
+    radii = (1.82, 3.52, 25.0)  # The roots of their distances in Table 2, and its radius.
+    sizes = {"num_examples": 1000, "num_queries": 10_000}
+    config.attacks = {"proxy_pgd": {**_PAPER_ATTACK, **sizes, "strengths": radii}}
 
 
 def _vary_distances(config: ConfigDict) -> None:

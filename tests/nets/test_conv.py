@@ -16,6 +16,8 @@ CASES = {  # Input channels and settings, which between them take every route.
     "strided": (5, {"kernel_size": (3, 3), "strides": (2, 3)}),
     "pointwise": (5, {"kernel_size": (1, 1), "strides": 2}),
     "stem": (3, {"kernel_size": (7, 7), "strides": 2, "padding": 3}),
+    "wide": (64, {"features": 72, "kernel_size": (3, 3)}),
+    "wide_lopsided": (64, {"features": 64, "kernel_size": (3, 3), "padding": ((3, 0), (1, 0))}),
     "dilated": (5, {"kernel_size": (3, 3), "kernel_dilation": 2}),
     "grouped": (4, {"kernel_size": (3, 3), "feature_group_count": 2}),
 }
@@ -25,12 +27,14 @@ def problem(case, leading=()):
     """Our layer and Flax's as functions of `(x, kernel)`, with such a pair."""
     channels, settings = CASES[case]
     rng = np.random.default_rng(0)
-    shape = (*settings["kernel_size"], channels // settings.get("feature_group_count", 1), 4)
+    settings = {"features": 4, "use_bias": False} | settings
+    inputs = channels // settings.get("feature_group_count", 1)
+    shape = (*settings["kernel_size"], inputs, settings["features"])
     x = rng.standard_normal((*leading, 6, 8, 7, channels), np.float32)
     kernel = rng.standard_normal((*leading, *shape), np.float32) / np.float32(5)
 
     def function(layer):
-        return lambda x, k: layer(4, use_bias=False, **settings).apply({"params": {"kernel": k}}, x)
+        return lambda x, k: layer(**settings).apply({"params": {"kernel": k}}, x)
 
     return function(Conv), function(nn.Conv), x, kernel
 

@@ -55,12 +55,13 @@ class Model:
         return self._draw(self.score_fn, key, x).mean(0)
 
     def gradient(
-        self, key: Key, x: jax.Array, y: jax.Array, loss: Loss
+        self, key: Key, x: jax.Array, y: jax.Array, loss: Loss, needed: jax.Array | None = None
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The expected loss `[N]`, its gradient `[N, D]` and the logits `[E, N, C]`.
 
         This is the gradient of a mean, not a mean of gradients, so whatever part of the model
-        precedes its noise runs once, forwards and backwards, for all the draws.
+        precedes its noise runs once, forwards and backwards, for all the draws. If `needed` is
+        false, the backward pass is left out and the gradient is zero.
         """
 
         def total(x: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
@@ -68,8 +69,14 @@ class Model:
             value = loss(logits, y)
             return value.sum(), (value, logits)
 
-        gradient, (value, logits) = jax.grad(total, has_aux=True)(x)
-        return value, gradient, logits
+        summed, pull_back, (value, logits) = jax.vjp(total, x, has_aux=True)
+
+        def backward() -> jax.Array:
+            return pull_back(jnp.ones_like(summed))[0]
+
+        if needed is None:
+            return value, backward(), logits
+        return value, jax.lax.cond(needed, backward, lambda: jnp.zeros_like(x)), logits
 
     def fooled(self, logits: jax.Array, y: jax.Array) -> jax.Array:
         """Where these logits prove a success. One evaluation of a random model proves none."""

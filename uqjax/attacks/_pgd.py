@@ -92,9 +92,10 @@ def _ascend(
 
     def step(i: jax.Array, state: tuple[jax.Array, Best]) -> tuple[jax.Array, Best]:
         x, best = state
-        loss, gradient, logits = model.gradient(jax.random.fold_in(step_key, i), x, y, loss_fn)
+        key, moves = jax.random.fold_in(step_key, i), (i > 0) & (i <= steps)
+        loss, gradient, logits = model.gradient(key, x, y, loss_fn, moves)
         moved = ball.project(x + step_size * ball.direction(gradient))
-        moved = jnp.where(i == 0, start, jnp.where(i > steps, x, moved))
+        moved = jnp.where(i == 0, start, jnp.where(moves, moved, x))
         return moved, best.update(x, model.fooled(logits, y), loss)
 
     # Pass 0 scores the input before a random start leaves it, and the last pass scores the last

@@ -53,9 +53,13 @@ class CNN(nn.Module):
                 f"{smallest} x {smallest} pixels, got {x.shape}. Use fewer blocks, or an MLP."
             )
         x = jnp.asarray(x, self.dtype)
-        window = (self.kernel_size, self.kernel_size)
+        window, bias = (self.kernel_size, self.kernel_size), not self.batch_norm
+        # Pooling drops an odd last row and column, so only a skip or a batch's moments need them.
+        whole = self.residual or (train and self.batch_norm)
         for i, width in enumerate(self.features):
-            y = Conv(width, window, use_bias=not self.batch_norm, dtype=x.dtype, name=f"conv{i}")(x)
+            cuts = (0, 0) if whole else (size % 2 for size in x.shape[1:3])
+            pads = [((self.kernel_size - 1) // 2, self.kernel_size // 2 - cut) for cut in cuts]
+            y = Conv(width, window, padding=pads, use_bias=bias, dtype=x.dtype, name=f"conv{i}")(x)
             if self.batch_norm and not self.residual:
                 y = PooledBatchNorm(name=f"norm{i}")(y, train)
             else:

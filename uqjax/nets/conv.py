@@ -15,8 +15,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from uqjax.nets import winograd
+from uqjax.nets.winograd import Padding
+
 Strides: TypeAlias = tuple[int, ...]
-Padding: TypeAlias = tuple[tuple[int, int], ...]
 
 _LAYOUT = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))  # NHWC, HWIO, NHWC
 
@@ -61,6 +63,8 @@ class Conv(nn.Conv):
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _conv(x: jax.Array, kernel: jax.Array, strides: Strides, padding: Padding) -> jax.Array:
+    if _is_wide(kernel, strides):
+        return winograd.conv(x, kernel, padding)
     if _is_thin(kernel.shape):
         *window, _, filters = kernel.shape
         patches = _patches(x, window, strides, padding)
@@ -109,6 +113,9 @@ def _kernel_gradient(
 ) -> jax.Array:
     """The patches of `x` times `g`."""
     height, width, channels, filters = kernel.shape
+    if _is_wide(kernel, strides):  # By way of the input's gradient, whose tiles it then shares.
+        flipped = winograd.kernel_gradient(g, x, _transposed(padding, (height, width)))
+        return flipped[::-1, ::-1].swapaxes(2, 3)
     if strides != (1, 1) or _is_thin(kernel.shape):
         return _sum_outer(_patches(x, (height, width), strides, padding), g).reshape(kernel.shape)
     # Shifting `x` sideways and `g` up and down copies less, and makes a squarer product.
@@ -121,6 +128,12 @@ def _is_thin(shape: Sequence[int]) -> bool:
     """Whether patches are so cheap that a matrix product beats XLA's convolution."""
     height, width, channels, _ = shape
     return height * width == 1 or height * width * channels <= 32
+
+
+def _is_wide(kernel: jax.Array, strides: Strides) -> bool:
+    """Whether Winograd's method repays its compilation, and rounds about as little as a sum."""
+    fits = kernel.shape[:2] == (3, 3) and strides == (1, 1) and kernel.dtype.itemsize >= 4
+    return fits and min(kernel.shape[2:]) >= 64
 
 
 def _transposed(padding: Padding, window: Sequence[int]) -> Padding:
