@@ -143,7 +143,7 @@ def test_the_blocked_search_is_exact_on_a_sorted_bank_with_copies(k, monkeypatch
     assert detectors.knn(h, k)(x) ** 2 == approx(expected**2, abs=1e-6)
     monkeypatch.setattr(neighbours, "_COPIED_VALUES", 0)
     monkeypatch.setattr(neighbours, "_BLOCK_VALUES", 6 * 131)
-    monkeypatch.setattr(neighbours, "_MERGED_VALUES", 4 * 131)
+    monkeypatch.setattr(neighbours, "_PRODUCT_VALUES", 4 * 131)
     large = detectors.knn(h, k)
     assert np.shares_memory(large.bank, h)
     assert large(x) ** 2 == approx(expected**2, abs=1e-6)

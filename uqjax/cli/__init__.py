@@ -4,6 +4,7 @@ Each subcommand is a module with `add_arguments` and `main`, and `parse` if argp
 """
 
 import argparse
+import atexit
 import gc
 import logging
 import os
@@ -63,6 +64,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if not argv or argv[0] not in commands:
             parser.parse_args(argv)  # Prints the help or the mistake, and exits.
+        if own_process:  # Imports, tracing and the exit would spend an eighth in collecting.
+            gc.set_threshold(100_000)
+            atexit.register(gc.freeze)
         # Only the chosen command is imported, since each loads different heavy libraries.
         module = _flax.import_module(f"uqjax.cli.{argv[0]}")
         command = commands[argv[0]]
@@ -70,8 +74,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = getattr(module, "parse", argparse.ArgumentParser.parse_args)(command, argv[1:])
         if argv[0] in _TRAINING:
             _flax.require()  # Before any data is read.
-        if own_process:  # Tracing and drawing spend an eighth of their time there otherwise.
-            gc.set_threshold(20_000)
+        if own_process:
+            gc.freeze()
         if own_process and argv[0] in _COMPILING:
             _tune_jax()
         with whole_writes():

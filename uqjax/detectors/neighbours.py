@@ -1,25 +1,27 @@
 """The distance to the k-th nearest training example (Sun et al., 2022)."""
 
+import contextlib
 import dataclasses
 import functools
 
 import jax
 import numpy as np
+import threadpoolctl
 from numpy.typing import ArrayLike
 
 from uqjax._checks import Count, checked
 from uqjax.detectors import _features
 from uqjax.detectors._features import STATIC, Detector, lengths, unit
 from uqjax.errors import UsageError
-from uqjax.metrics._chunks import chunks, in_threads
+from uqjax.metrics._chunks import chunks, in_threads, usable_cores
 from uqjax.metrics._inputs import namespace
 from uqjax.types import Array
 
 _COPIED_VALUES = 2**27
-_BLOCK_VALUES = 2**25  # Of the bank, and of its products with a chunk of queries.
+_BLOCK_VALUES = 2**25  # Of the bank, and under `jit` of its products with a chunk of queries.
 _BLOCK_ROWS = 2**16
 _SLAB_VALUES = 2**23  # Of the queries that share one pass over the bank.
-_MERGED_VALUES = 2**21  # Of the products that one thread picks from, while they are in its cache.
+_PRODUCT_VALUES = 2**24  # Of the products that one thread picks from.
 
 
 @checked
@@ -109,28 +111,36 @@ def _search(detector: Neighbours, queries: np.ndarray) -> np.ndarray:
     k, queries = detector.k, queries.astype(np.float32)
     best, rows = np.full((len(queries), k), -np.inf, np.float32), np.zeros((len(queries), k), int)
     size = min(len(detector.bank), _BLOCK_ROWS, _BLOCK_VALUES // len(detector.centre))
-    step = min(len(queries), _BLOCK_VALUES // size)
-    buffer = np.empty(step * size, np.float32)
-    for part in chunks(len(detector.bank), size):
-        block = detector.bank[part]
-        block = block if detector.prepared else _prepare_in_chunks(block, detector.centre)
-        for chunk in chunks(len(queries), step):
-            products = buffer[: len(queries[chunk]) * len(block)].reshape(-1, len(block))
-            np.matmul(queries[chunk], block.T, out=products)
-            merge = functools.partial(_merge, best[chunk], rows[chunk], products, part.start)
-            list(in_threads(merge, chunks(len(products), max(1, _MERGED_VALUES // len(block)))))
+    cores = usable_cores() if len(queries) * size > _PRODUCT_VALUES else 1
+    step = min(-(-len(queries) // cores), max(1, _PRODUCT_VALUES // size))
+    shares = [chunks(len(queries), step)[core::cores] for core in range(cores)]
+    # Each core multiplies and picks on its own. BLAS's threads would spin during the picking.
+    with threadpoolctl.threadpool_limits(1, "blas") if cores > 1 else contextlib.nullcontext():
+        for part in chunks(len(detector.bank), size):
+            block = detector.bank[part]
+            block = block if detector.prepared else _prepare_in_chunks(block, detector.centre)
+            merge = functools.partial(_merge, best, rows, queries, block, part.start)
+            list(in_threads(merge, [*filter(None, shares)]))
     return rows[np.arange(len(rows)), best.argmin(1)]
 
 
 def _merge(
-    best: np.ndarray, rows: np.ndarray, products: np.ndarray, start: int, some: slice
+    best: np.ndarray,
+    rows: np.ndarray,
+    queries: np.ndarray,
+    block: np.ndarray,
+    start: int,
+    share: list[slice],
 ) -> None:
     """Updates some queries' `best` products, and their `rows`, with the bank's from `start` on."""
-    k, columns = best.shape[1], _candidates(products[some], best.shape[1])
-    values = np.hstack([best[some], np.take_along_axis(products[some], columns, 1)])
-    kept = _largest(values, k)
-    best[some] = np.take_along_axis(values, kept, 1)
-    rows[some] = np.take_along_axis(np.hstack([rows[some], start + columns]), kept, 1)
+    k, buffer = best.shape[1], np.empty((len(queries[share[0]]), len(block)), np.float32)
+    for some in share:
+        products = np.matmul(queries[some], block.T, out=buffer[: len(queries[some])])
+        columns = _candidates(products, k)
+        values = np.hstack([best[some], np.take_along_axis(products, columns, 1)])
+        kept = _largest(values, k)
+        best[some] = np.take_along_axis(values, kept, 1)
+        rows[some] = np.take_along_axis(np.hstack([rows[some], start + columns]), kept, 1)
 
 
 def _candidates(values: np.ndarray, k: int) -> np.ndarray:

@@ -87,17 +87,20 @@ def attack(
         labels = y if true_labels else answers
         radii = [eps for eps in dict.fromkeys(strengths) if eps]
         counts: list[int] = []
+        # On a table, attacking some rows twice is quicker than compiling for another size.
+        compiled = min(subject.tested, num_examples or subject.tested) if x.ndim == 2 else 0
+        padded = np.arange(max(len(x), compiled)) % len(x)
 
         def progress(finished: int) -> None:
             counts.append(finished)
-            subject.progress(sum(counts), len(radii) * len(x))
+            subject.progress(sum(counts), len(radii) * len(padded))
 
         for eps in radii:
             run = within_memory(factory(eps, **settings), method, subject.model, x)
             accepted = inspect.signature(run).parameters
             options = {"progress": progress, "mesh": placement.device_mesh()}
             options = {name: value for name, value in options.items() if name in accepted}
-            x_adv = np.asarray(run(key, logits_fn, x, labels, **options))
+            x_adv = np.asarray(run(key, logits_fn, x[padded], labels[padded], **options))[: len(x)]
             outcome = judge(subject, place("attack", condition, eps), chosen, x_adv)
             rows += outcome.rows
             arrays |= outcome.arrays

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy import special
 
 from uqjax import metrics
 from uqjax.descriptions import CLASSES, REALS
@@ -25,7 +24,7 @@ def of_classes(where: Row, found: Outputs, num_bins: int = 15) -> Iterator[Row]:
     given, groups = (found.prediction.log_probs, found.labels), [found.groups]
     shares = np.unique(found.labels, return_counts=True)[1] / found.size
     yield accuracy(where, ~found.errors, found.labels, found.groups)
-    yield where.measure(metrics.nll, *given, groups=groups, chance=special.entr(shares).sum())
+    yield where.measure(metrics.nll, *given, groups=groups, chance=-shares @ np.log(shares))
     yield where.measure(metrics.ece, *given, num_bins, groups=groups)
     yield where.measure(metrics.brier, *given, groups=groups)
 
@@ -51,6 +50,8 @@ def _crps(prediction: Mixture, y: np.ndarray) -> Array:
     mean, scale = (each[:: -(-len(each) // _CRPS_COMPONENTS)] for each in normal.distribution)
     if normal is prediction:
         return regression.crps_of_each(mean, scale, y)
+    from scipy import special
+
     count = _CRPS_DRAWS // len(mean)
     steps = special.ndtri((np.arange(count) + 0.5) / count)[:, None, None]
     draws = prediction.unwarp(mean + steps * scale).reshape(-1, len(y))

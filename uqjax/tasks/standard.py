@@ -15,6 +15,7 @@ from uqjax.errors import UsageError
 from uqjax.methods.convergence import convergence
 from uqjax.metrics import tables
 from uqjax.metrics.metric import Metric
+from uqjax.stats import weighted
 from uqjax.tasks import quality, regression
 from uqjax.tasks.rows import Outcome, Row, detection, place
 from uqjax.tasks.subject import ModelOutputs, Subject, Task
@@ -182,9 +183,10 @@ def selective(*, rejection_rates: tuple[float, ...] = _RATES) -> Task:
             )
             if errors.dtype == bool:  # It is a probability of failure.
                 rows.append(where.of("augrc", metrics.augrc(values, errors)))
+            risks = metrics.risk_coverage(values, errors).risk  # One sort for all the rates.
             for rate in rejection_rates:
-                error = metrics.error_at_rejection(values, errors, rate)
-                rows.append(where._replace(strength=rate).of("error", error))
+                kept = int(weighted.kept(np.array(len(risks), float), rate))
+                rows.append(where._replace(strength=rate).of("error", risks[kept - 1]))
         return Outcome(rows)
 
     return task

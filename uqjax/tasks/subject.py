@@ -105,6 +105,7 @@ class Subject:
         progress: Told `(done, total)` during a long task.
         score: The uncertainty score that the method declares its own.
         batch_size: The inputs that are predicted at once, if not as many as fit.
+        tested: On validation data, the size of the test set, whose programs can serve again.
     """
 
     method: AnyMethod
@@ -115,6 +116,7 @@ class Subject:
     progress: Callable[[int, int], None] = lambda done, total: None
     score: str = ""
     batch_size: int | None = None
+    tested: int = 0
 
     def predict(self, x: Array) -> Any:
         """The method's output on `x`, which is never NaN."""
@@ -176,7 +178,7 @@ class Subject:
         data = dataclasses.replace(
             data, test=data.validation, ood=data.validation_ood, groups=groups, shifted={}
         )
-        moved = dataclasses.replace(self, dataset=data)
+        moved = dataclasses.replace(self, dataset=data, tested=len(self.dataset.test.y))
         vars(moved).update(test=self.validation, validation=self.validation)  # Already predicted.
         if "outputs" in vars(self):
             vars(moved)["outputs"] = self.outputs.on_validation()

@@ -35,7 +35,7 @@ from uqjax.types import (
 
 _PROBE = 64
 _SMALL_TABLE = 2**17  # In numbers.
-_LITTLE_TRAINING = 2**32  # Numbers that all rounds of one seed compute.
+_LITTLE_TRAINING, _TINY_TRAINING = 2**32, 2**24  # Numbers that all rounds of one seed compute.
 _CHUNKS = 4, 2048
 _CPU_CHUNKS = 64, 256  # Short inputs are padded to a chunk, and a CPU gains nothing from more.
 _SAMPLED = {Prediction: ("logits",), Mixture: ("mean", "scale")}  # Their examples are on axis 1.
@@ -308,8 +308,8 @@ def _round_program(method: Method, structure: PyTreeDef, shapes: tuple) -> Calla
     """Training that takes a CPU under a second compiles in haste."""
     if placement.on_one_cpu():
         jaxpr = _advance.trace(method, *_abstract(structure, shapes)).jaxpr.jaxpr
-        if numbers_computed(jaxpr) * method.num_rounds <= _LITTLE_TRAINING:
-            return hasty_jit(inspect.unwrap(_advance), (0,))
+        if (work := numbers_computed(jaxpr) * method.num_rounds) <= _LITTLE_TRAINING:
+            return hasty_jit(inspect.unwrap(_advance), (0,), int(work > _TINY_TRAINING))
     return _advance
 
 
