@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 from experiments.benchmarks import attacks_networks as networks
 from experiments.benchmarks import device, workloads
-from experiments.benchmarks.timing import race, seconds
+from experiments.benchmarks.timing import Race, race, seconds
 from experiments.benchmarks.workloads import CLASSES, EOT, EPS, Layers
 from uqjax import attacks
 from uqjax.types import Array, LogitsFn, Split
@@ -20,8 +20,8 @@ SIZE = 2048 if device.ON_GPU else 256
 
 def run(
     width: int = 1024, size: int = SIZE, steps: int = 100, eot_steps: int = 20
-) -> dict[str, float]:
-    """pyautoattack's time over ours on an MLP, and with EOT on a VIB-shaped network."""
+) -> dict[str, Race]:
+    """The times on an MLP, and with EOT on a VIB-shaped network."""
     print(device.describe())
     device.use_tf32(False)
     rng = np.random.default_rng(0)
@@ -29,13 +29,19 @@ def run(
     layers = workloads.random_layers(rng, (784, width, width, CLASSES))
     ours, peer = Partial(workloads.mlp, layers), networks.torch_mlp(layers)
     data = workloads.surest(ours, pool, size)
-    ratios = {"apgd": race("apgd", *contestants(ours, peer, data, steps, 1))}
+    pair = contestants(ours, peer, data, steps, 1)
+    ratios = {"apgd": race("apgd", *pair, flops=_flops(layers, size * steps))}
 
     weights = workloads.random_bottleneck(rng, width)
     ours = Partial(workloads.bottleneck, *weights)
     data = workloads.surest(ours, pool, size)
     pair = contestants(ours, quickest_bottleneck(*weights, data.x), data, eot_steps, EOT)
-    return ratios | {"apgd_eot": race("apgd_eot", *pair, repeats=2)}
+    flops = _flops(weights[0], size * eot_steps)
+    return ratios | {"apgd_eot": race("apgd_eot", *pair, repeats=2, flops=flops)}
+
+
+def _flops(layers: Layers, gradients: int) -> int:
+    return 4 * gradients * sum(kernel.size for kernel, _ in layers)
 
 
 def contestants(

@@ -14,7 +14,7 @@ from torch import nn
 import uqjax
 from experiments.benchmarks import device
 from experiments.benchmarks.device import DEVICE, ON_GPU
-from experiments.benchmarks.timing import race
+from experiments.benchmarks.timing import Race, race
 from experiments.benchmarks.workloads import CLASSES, FEATURES, ONE_EPOCH, random_images
 from uqjax import attacks, methods, nets
 from uqjax.types import Split, Variables
@@ -27,18 +27,28 @@ ATTACK_BATCH, PREDICT_BATCH = (256, 2048) if ON_GPU else (BATCH, BATCH)
 
 def run(
     features: Sequence[int] = FEATURES, batches: int = 384 if ON_GPU else 12
-) -> dict[str, float]:
-    """PyTorch's time over ours for training, an ensemble, PGD and prediction."""
+) -> dict[str, Race]:
+    """The times of training, an ensemble, PGD and prediction."""
     print(device.describe())
     size = batches * BATCH
     data = random_images(size)
     third, sixth = (Split(data.x[: size // n], data.y[: size // n]) for n in (MEMBERS, 6))
 
+    blocks = enumerate(zip((1, *features), features, strict=False))
+    forward = size * sum(18 * (28 >> i) ** 2 * a * b for i, (a, b) in blocks)
+    passes = {"train": 3, "ensemble": 3, "attack": 2 * STEPS / 6, "predict": 1}
+
+    def races(cases: dict[str, tuple[Callable, Callable]], suffix: str) -> dict[str, Race]:
+        return {
+            case + suffix: race(case + suffix, *pair, flops=passes[case] * forward)
+            for case, pair in cases.items()
+        }
+
     key, cnn = jax.random.key(0), nets.CNN(features)
     single = methods.deterministic(cnn, CLASSES, ONE_EPOCH)
     ensemble = methods.deep_ensemble(cnn, CLASSES, ONE_EPOCH, size=MEMBERS)
 
-    def training(suffix: str, train: Callable[[Split], object]) -> dict[str, float]:
+    def training(suffix: str, train: Callable[[Split], object]) -> dict[str, Race]:
         cases = {
             "train": (lambda: train(data), lambda: uqjax.fit(single, key, data)),
             "ensemble": (
@@ -46,7 +56,7 @@ def run(
                 lambda: uqjax.fit(ensemble, key, third),
             ),
         }
-        return {case + suffix: race(case + suffix, *pair) for case, pair in cases.items()}
+        return races(cases, suffix)
 
     device.use_tf32(True)
     ratios = training("", trainer(features, graph=False))
@@ -65,7 +75,7 @@ def run(
     }
     for suffix in ("_tf32", "") if ON_GPU else ("",):
         device.use_tf32(bool(suffix))
-        ratios |= {case + suffix: race(case + suffix, *pair) for case, pair in uses.items()}
+        ratios |= races(uses, suffix)
     logits = uqjax.predict(single, model, key, data.x).logits[0]
     tolerance = device.TOLERANCE * np.abs(logits).max()
     np.testing.assert_allclose(logits, _predict(peer, data.x), atol=tolerance)

@@ -14,7 +14,7 @@ import torch
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
-from experiments.benchmarks.timing import race, seconds
+from experiments.benchmarks.timing import Race, race, seconds
 from uqjax import detectors
 
 K, BATCH = 50, 2048
@@ -27,7 +27,7 @@ def pytorch_ood_detectors() -> Any:
     return importlib.import_module("pytorch_ood.detector")
 
 
-def knn(train: np.ndarray, queries: np.ndarray) -> float:
+def knn(train: np.ndarray, queries: np.ndarray) -> Race:
     tree = NearestNeighbors(n_neighbors=K, algorithm="brute").fit(normalize(train))
     index = faiss.IndexFlatL2(train.shape[1])
     index.add(normalize(train))
@@ -47,21 +47,24 @@ def knn(train: np.ndarray, queries: np.ndarray) -> float:
         times[name] = seconds(lambda peer=peer: peer(some))  # type: ignore[misc]
         print(f"{name} takes {times[name]:.3g} s on {len(some):,} queries")
     faster = peers[min(times, key=times.__getitem__)]
-    return race("knn", lambda: faster(queries), lambda: ours(queries))
+    flops = 2 * train.size * len(queries)
+    return race("knn", lambda: faster(queries), lambda: ours(queries), 3, flops=flops)
 
 
-def mahalanobis(train: np.ndarray, labels: np.ndarray, queries: np.ndarray) -> float:
+def mahalanobis(train: np.ndarray, labels: np.ndarray, queries: np.ndarray) -> Race:
     peer = pytorch_ood_detectors().Mahalanobis(None)
     peer.fit_features(torch.from_numpy(train), torch.from_numpy(labels))
     ours, tensor = detectors.mahalanobis(train, labels), torch.from_numpy(queries)
     # pytorch-ood halves the distance, and does not divide the covariance by N.
     expected = 2 * len(train) * peer.predict_features(tensor[:64]).numpy()
     np.testing.assert_allclose(ours(queries[:64]), expected, rtol=1e-3)
-    return race("mahalanobis", lambda: peer.predict_features(tensor), lambda: ours(queries), 2)
+    flops = 2 * queries.size * (train.shape[1] + labels.max() + 1)
+    sides = lambda: peer.predict_features(tensor), lambda: ours(queries)
+    return race("mahalanobis", *sides, 2, flops=flops)
 
 
-def run() -> dict[str, float]:
-    """Peer time over ours for each case, after checking that the values agree."""
+def run() -> dict[str, Race]:
+    """Each case's times, after checking that the values agree."""
     rng = np.random.default_rng(0)
     labels = np.arange(60_000) % 1000
     means = rng.standard_normal((1000, 512), dtype=np.float32)

@@ -14,7 +14,7 @@ import torch
 import uqjax
 from experiments.benchmarks import device, workloads
 from experiments.benchmarks.device import DEVICE, ON_GPU
-from experiments.benchmarks.timing import seconds
+from experiments.benchmarks.timing import Race, seconds
 from experiments.benchmarks.workloads import MEMBERS, SGD, WIDTHS
 from uqjax import data
 from uqjax.types import Split
@@ -23,7 +23,7 @@ BATCH, RATE = SGD.batch_size, SGD.learning_rate
 LOOP_MEMBERS = 1 if ON_GPU else 2  # The members are independent and equal, so a few time them all.
 
 
-def run() -> dict[str, float]:
+def run() -> dict[str, Race]:
     print(device.describe())
     train, method = data.toy_manifold().train, workloads.ensemble()
 
@@ -32,13 +32,10 @@ def run() -> dict[str, float]:
 
     cold = seconds(ours)
     warm = min(seconds(ours) for _ in range(3))
-    print(f"uqjax: {warm:.3g} s ({cold:.3g} s with compilation)")
-    peers = dict(peer_times(train, SGD.epochs))
-    for case, peer in peers.items():
-        print(
-            f"{case}: peer {peer:.3g} s, {peer / warm:.2f}x ({peer / cold:.2f}x with compilation)"
-        )
-    return {case: peer / warm for case, peer in peers.items()}
+    weights = sum(a * b for a, b in itertools.pairwise(WIDTHS))
+    flops = 6 * weights * MEMBERS * len(train.y) * SGD.epochs
+    peers = peer_times(train, SGD.epochs)
+    return {case: Race(peer, warm, cold, flops).shown(case) for case, peer in peers}
 
 
 def peer_times(train: Split, epochs: int, loop: bool = True) -> Iterator[tuple[str, float]]:

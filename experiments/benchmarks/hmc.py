@@ -1,8 +1,8 @@
 """`bnn_hmc` at its defaults on the toy manifold, beside NumPyro's NUTS on the plain Flax network.
 
 Both sample one posterior. The peer's step and mass are set by hand to suit it, which saves the peer
-a warm-up. `ess` compares effective samples a second: the smallest bulk effective sample size of the
-log-odds at test and OoD inputs, over the time of warm-up and sampling, as the median over seeds.
+a warm-up. `ess` is the time of warm-up and sampling for 100 effective samples, by the smallest bulk
+effective sample size of the log-odds at test and OoD inputs, as the median over seeds.
 The peer runs its chains in whichever of its ways is the quickest.
 """
 
@@ -18,6 +18,7 @@ from jax.flatten_util import ravel_pytree
 from numpyro.infer import MCMC, NUTS
 
 import uqjax
+from experiments.benchmarks.timing import Race
 from uqjax import data, methods, nets
 from uqjax.methods.convergence import convergence
 from uqjax.types import Dataset, Key
@@ -35,7 +36,7 @@ SETTINGS: dict = {
 Sampler = Callable[[Key], np.ndarray]  # To logits `[chains * draws, inputs, 2]`.
 
 
-def run() -> dict[str, float]:
+def run() -> dict[str, Race]:
     toy = data.toy_manifold()
     x = np.concatenate([toy.test.x[:32], *(cluster[:4] for cluster in toy.ood.values())])
     way = min(("sequential", "vectorized"), key=lambda way: _trial(toy, x, way))
@@ -52,9 +53,8 @@ def run() -> dict[str, float]:
                 f"effective sample size {found['effective_sample_size']:.0f}",
                 flush=True,
             )
-    ours, peer = map(np.median, rates.values())
-    print(f"ess: peer {peer:.3g} a second, uqjax {ours:.3g} a second, {ours / peer:.2f}x")
-    return {"ess": float(ours / peer)}
+    ours, peer = (100 / float(np.median(each)) for each in rates.values())
+    return {"ess": Race(peer, ours).shown("ess")}
 
 
 def _ours(toy: Dataset, x: np.ndarray) -> Sampler:

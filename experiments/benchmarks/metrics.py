@@ -10,7 +10,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from experiments.benchmarks import device, workloads
-from experiments.benchmarks.timing import race
+from experiments.benchmarks.timing import Race, race
 from uqjax import metrics
 
 
@@ -31,8 +31,8 @@ def torch_scores(logits: np.ndarray | torch.Tensor) -> dict[str, np.ndarray]:
     return {name: values.cpu().numpy() for name, values in scores.items()}
 
 
-def run() -> dict[str, float]:
-    """Peer time over ours for each case, after checking that the values agree."""
+def run() -> dict[str, Race]:
+    """Each case's times, after checking that the values agree."""
     print(device.describe())
     rng = np.random.default_rng(0)
     logits = workloads.random_logits(rng)
@@ -43,12 +43,16 @@ def run() -> dict[str, float]:
     np.testing.assert_allclose(metrics.auroc(inside, outside), roc_auc_score(is_outside, scores))
     ratios = {
         "scores": race(
-            "scores", lambda: torch_scores(logits), lambda: metrics.uncertainty_scores(logits)
+            "scores",
+            lambda: torch_scores(logits),
+            lambda: metrics.uncertainty_scores(logits),
+            bytes_read=logits.nbytes,
         ),
         "auroc": race(
             "auroc",
             lambda: roc_auc_score(is_outside, scores),
             lambda: metrics.auroc(inside, outside),
+            bytes_read=scores.nbytes,
         ),
     }
     if device.ON_GPU:
@@ -56,7 +60,7 @@ def run() -> dict[str, float]:
     return ratios
 
 
-def _on_device(logits: np.ndarray) -> float:
+def _on_device(logits: np.ndarray) -> Race:
     array, tensor = jax.device_put(logits), torch.as_tensor(logits, device=device.DEVICE)
     scores = jax.jit(metrics.uncertainty_scores)
     ratio = race(

@@ -13,7 +13,7 @@ import scoringrules
 import torch
 
 import uqjax
-from experiments.benchmarks.timing import race, seconds
+from experiments.benchmarks.timing import Race, race, seconds
 from uqjax import data, methods, nets
 from uqjax.metrics import regression
 from uqjax.training import folds
@@ -23,12 +23,12 @@ from uqjax.types import Array, Dataset, Units
 MEMBERS, WIDTH, BATCH, EPOCHS, STEPS, RATE, DECAY = 5, 50, 64, 30, 100, 1e-2, 1e-3
 
 
-def run() -> dict[str, float]:
-    """Peer time over ours for each case, after checking that the values agree."""
+def run() -> dict[str, Race]:
+    """Each case's times, after checking that the values agree."""
     return {"crps": _crps(), "uci": _uci()}
 
 
-def _crps() -> float:
+def _crps() -> Race:
     rng = np.random.default_rng(0)
     mean, scale = rng.normal(size=(30, 50_000)), rng.uniform(0.5, 2, (30, 50_000))
     y, by_row = rng.normal(size=50_000), [np.ascontiguousarray(a.T) for a in (mean, scale)]
@@ -40,7 +40,7 @@ def _crps() -> float:
     return race("crps", peer, lambda: regression.crps(mean, scale, y), repeats=2)
 
 
-def _uci() -> float:
+def _uci() -> Race:
     splits, key = data.uci("concrete").folds, jax.random.key(0)
     recipe = uqjax.Recipe(
         "adam",
@@ -76,12 +76,11 @@ def _uci() -> float:
         )
         errors.append([regression.rmse(mean, split.test.y) for mean in means])
     rmse = np.mean(errors, axis=0)
-    print(
-        f"uci: peer {peer:.3g} s, uqjax {warm:.3g} s ({cold:.3g} s with compilation), "
-        f"{peer / warm:.2f}x; test RMSE {rmse[1]:.2f} and {rmse[0]:.2f}"
-    )
+    print(f"Test RMSE: peer {rmse[1]:.2f}, uqjax {rmse[0]:.2f}")
     np.testing.assert_allclose(rmse[0], rmse[1], rtol=0.05)
-    return peer / warm
+    examples = len(splits) * MEMBERS * EPOCHS * STEPS * BATCH
+    flops = 6 * WIDTH * (splits[0].train.x.shape[1] + 2) * examples
+    return Race(peer, warm, cold, flops).shown("uci")
 
 
 def _batched(splits: Sequence[Dataset], epochs: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from experiments.benchmarks.timing import race
+from experiments.benchmarks.timing import Race, race
 from uqjax import metrics
 
 MAX_RANK = 20
@@ -61,8 +61,8 @@ def check(
     print(f"mAP {found[0]:.7f}; the peer's tie orders give {worst[0]:.7f} to {best[0]:.7f}")
 
 
-def run() -> dict[str, float]:
-    """Peer time over ours from one distance matrix, after checking that the values agree."""
+def run() -> dict[str, Race]:
+    """The times from one distance matrix, after checking that the values agree."""
     rng = np.random.default_rng(0)
     queries, gallery = identities(rng)
     centers = rng.standard_normal((1502, 128), dtype=np.float32)
@@ -80,4 +80,5 @@ def run() -> dict[str, float]:
 
     print(f"{len(q):,} queries and {len(g):,} gallery images")
     check(ours(), distances, queries, gallery)
-    return {"rank": race("rank", lambda: loop(np.argsort(distances), queries, gallery), ours)}
+    sides = lambda: loop(np.argsort(distances), queries, gallery), ours
+    return {"rank": race("rank", *sides, 3, bytes_read=distances.nbytes)}

@@ -20,7 +20,7 @@ import optax
 import torch
 
 from experiments.benchmarks import device
-from experiments.benchmarks.timing import race
+from experiments.benchmarks.timing import Race, race
 from uqjax import metrics
 from uqjax.metrics import streaming
 
@@ -36,8 +36,8 @@ def torchmetrics(name: str) -> ModuleType:
     return importlib.import_module(f"torchmetrics.functional.{name}")
 
 
-def run() -> dict[str, float]:
-    """Peer time over ours for each case, after checking that the values agree."""
+def run() -> dict[str, Race]:
+    """Each case's times, after checking that the values agree."""
     print(device.describe())
     rng, classes = np.random.default_rng(0), SHAPE[-1]
     logits, labels = rng.standard_normal(SHAPE, np.float32), rng.integers(classes, size=SHAPE[:2])
@@ -58,7 +58,8 @@ def run() -> dict[str, float]:
         ("update", streaming.init(num_classes=classes, scores=())),
         ("update_ranked", streaming.init(num_classes=classes)),
     ):
-        ratios[case] = race(case, theirs, functools.partial(update, empty, *batch))
+        ours = functools.partial(update, empty, *batch)
+        ratios[case] = race(case, theirs, ours, bytes_read=logits.nbytes)
         found = streaming.compute(update(empty, *batch))
         np.testing.assert_allclose([found[k] for k in ("accuracy", "nll", "ece")], theirs(), 1e-4)
     _temporaries()

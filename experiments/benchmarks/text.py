@@ -6,15 +6,15 @@ from typing import cast
 import numpy as np
 import torch
 
-from experiments.benchmarks.timing import race
+from experiments.benchmarks.timing import Race, race
 from uqjax.methods import sentences
 
 BATCH = 32
 WORDS = "my card has not arrived and I would like to know why the transfer was declined today"
 
 
-def run(size: int = 1024) -> dict[str, float]:
-    """PyTorch's time over ours, tokenising included. Neither has a cache.
+def run(size: int = 1024) -> dict[str, Race]:
+    """The times, tokenising included. Neither has a cache.
 
     As `sentence-transformers` does, the peer sorts the texts by length, and pads each batch only
     to its longest.
@@ -40,7 +40,9 @@ def run(size: int = 1024) -> dict[str, float]:
             parts.append(torch.nn.functional.normalize(total))
         return torch.cat(parts).numpy()[order.argsort()]
 
-    ratio = race("embeddings", expected, lambda: sentences.embed(texts))
+    tokens = sum(map(len, tokenizer(texts, **limit).input_ids))
+    flops = 2 * tokens * sum(weight.numel() for weight in peer.encoder.parameters())
+    ratio = race("embeddings", expected, lambda: sentences.embed(texts), 3, flops=flops)
     difference = np.abs(sentences.embed(texts) - expected()).max()
     print(f"The embeddings differ by at most {difference:.2g}.")
     np.testing.assert_array_less(difference, 1e-4)

@@ -2,9 +2,35 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+
+
+class Race(NamedTuple):
+    """One case's seconds. As a float it is the peer's time over ours.
+
+    Attributes:
+        peer: The peer's, warm.
+        ours: uqjax's, warm.
+        first_call: uqjax's with compilation, if that was measured.
+        flops: What the plain algorithm's matrix products take, if they are most of the work.
+        bytes_read: Otherwise the size of the input, if one pass over it would do.
+    """
+
+    peer: float
+    ours: float
+    first_call: float | None = None
+    flops: float = 0
+    bytes_read: float = 0
+
+    def __float__(self) -> float:
+        return float(self.peer / self.ours)
+
+    def shown(self, case: str) -> "Race":
+        cold = f" ({self.first_call:.3g} s on the first call)" if self.first_call else ""
+        print(f"{case}: peer {self.peer:.4g} s, uqjax {self.ours:.4g} s{cold}, {float(self):.2f}x")
+        return self
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -22,13 +48,11 @@ def best_seconds(work: Callable[[], Any], repeats: int = 3, enough: float = 5.0)
     return min(times)
 
 
-def race(case: str, peer: Callable[[], Any], ours: Callable[[], Any], repeats: int = 3) -> float:
-    """Peer time over our time: each is warmed up once, then takes its best of alternating runs."""
+def race(
+    case: str, peer: Callable[[], Any], ours: Callable[[], Any], repeats: int = 5, **work: float
+) -> Race:
+    """Each is warmed up once, and then takes its best of alternating runs."""
     _, first_call = seconds(peer), seconds(ours)
     runs = [(seconds(peer), seconds(ours)) for _ in range(repeats)]
     peer_time, our_time = map(min, zip(*runs, strict=True))
-    print(
-        f"{case}: peer {peer_time:.4g} s, uqjax {our_time:.4g} s "
-        f"({first_call:.3g} s on the first call), {peer_time / our_time:.2f}x"
-    )
-    return peer_time / our_time
+    return Race(peer_time, our_time, first_call, **work).shown(case)

@@ -5,16 +5,16 @@ import sys
 import numpy as np
 import torch
 
-from experiments.benchmarks.timing import race
+from experiments.benchmarks.timing import Race, race
 from uqjax import nets
 from uqjax.methods.frozen import Frozen
 from uqjax.nets import pretrained
 
-BATCH = 8
+BATCH, TOKENS = 8, 257
 
 
-def run(size: int = 16) -> dict[str, float]:
-    """PyTorch's time over ours. Both have the published weights, and neither has a cache."""
+def run(size: int = 16) -> dict[str, Race]:
+    """The times. Both have the published weights, and neither has a cache."""
     sys.modules["torchvision"] = None  # type: ignore[assignment]  # Unused, and may not load.
     import transformers
 
@@ -27,7 +27,8 @@ def run(size: int = 16) -> dict[str, float]:
         with torch.inference_mode():
             return torch.cat([peer(batch).pooler_output for batch in inputs.split(BATCH)]).numpy()
 
-    ratio = race("features", expected, lambda: ours.features(x))
+    flops = 2 * size * TOKENS * sum(weight.numel() for weight in peer.encoder.parameters())
+    ratio = race("features", expected, lambda: ours.features(x), 3, flops=flops)
     difference = np.abs(ours.features(x) - expected()).max()
     print(f"The features differ by at most {difference:.2g}.")
     np.testing.assert_array_less(difference, 1e-3)
