@@ -2,15 +2,15 @@
 
 `--config.dataset.name=fashion_mnist` swaps the two. The `paper` preset has the settings of their
 Appendices A and B.1 and of Table 2; those that the paper leaves out are marked "ours". The default
-narrows the network and trains briefly, so that it suits two CPU cores. `table2` and `rates` test
-two explanations of Table 2, and suit them too. `extremes` takes them about an hour.
+narrows the network and trains briefly, so that it suits two CPU cores. `table2`, `rates` and
+`proxies` test explanations of Table 2, and suit them too. `extremes` takes them about an hour.
 """
 
 from ml_collections import ConfigDict
 
 from uqjax.study import new_config
 
-PRESETS = ("smoke", "paper", "extremes", "table2", "rates")
+PRESETS = ("smoke", "paper", "extremes", "table2", "rates", "proxies")
 METHODS = (
     "deterministic",
     "deep_ensemble",
@@ -110,6 +110,8 @@ def get_config(preset: str = "") -> ConfigDict:
         _vary_distances(config)
     if preset == "rates":
         _vary_rates(config)
+    if preset == "proxies":
+        _vary_proxies(config)
     if preset == "smoke":
         _shrink(config)
     return config
@@ -229,6 +231,16 @@ def _vary_rates(config: ConfigDict) -> None:
 
     attack = {"name": "proxy_pgd", "num_examples": 200, "num_queries": 6000, "steps": 10}
     config.attacks = {"proxy_distances": {**attack, "strengths": (2.04, 3.3, 4.18, 10.92)}}
+
+
+def _vary_proxies(config: ConfigDict) -> None:
+    """The ensemble under Table 2's own attack. Run it again with each `proxy_backbone`."""
+    config.update(num_seeds=3, methods=("deep_ensemble",), claims=(), tasks={"clean": {}})
+    config.dataset.update(ood=(), num_train=12_000, num_validation=300, num_test=1000)
+    config.method.deep_ensemble.size = 3
+    config.proxy_training.update(learning_rate=1e-3, schedule="constant")
+    radii = (3.3, 25.0)  # The root of its distance in Table 2, and that table's radius.
+    config.attacks = {"proxy_pgd": {**_PAPER_ATTACK, "strengths": radii, "num_examples": 300}}
 
 
 def _shrink(config: ConfigDict) -> None:

@@ -33,6 +33,7 @@ DEFAULTS: Mapping[str, Any] = {
     "frozen": {},
     "backbone": {"name": "mlp"},
     "training": {},
+    "proxy_backbone": {},
     "proxy_training": {},
     "methods": ("deterministic",),
     "method": {},

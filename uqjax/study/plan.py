@@ -399,12 +399,13 @@ class _Builder:
         return self._once([own, tried], lambda: across_folds(build, tried)), [own, tried]
 
     def _proxy_spec(self) -> Block:
-        """A plain network with the study's own backbone and recipe, whatever the target's are."""
+        """A plain network, by default of the study's backbone and recipe, whatever the target's."""
         config = self._config
         training = {**config["training"], "adversarial_eps": 0.0, **config["proxy_training"]}
+        where = "proxy_backbone" if config["proxy_backbone"] else "backbone"
         spec = {
             "method": {"name": "deterministic"},
-            "backbone": named("backbone", "backbone", config["backbone"]),
+            "backbone": named("backbone", where, config[where]),
             "training": blocks.complete("proxy_training", training, Recipe),
         }
         return next(blocks.variants(spec))[1]
