@@ -321,3 +321,17 @@ def test_input_past_the_limits_is_refused_by_its_header(tmp_path):
     with pytest.raises(UsageError, match="4,194,305 rows, and the limit is 4,194,304"):
         uqjax.assess(tmp_path / "big", workdir=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_labelled_shift_is_scored_and_is_no_ood_set(tmp_path):
+    sets = {name: without(each, "features") for name, each in model().items() if name != "train"}
+    moved = without(examples(300, 4), "features")
+    moved["logits"][:100] = np.roll(moved["logits"][:100], 1, axis=1)
+    results = uqjax.assess(
+        {"m": sets | {"shift_roll": moved}}, workdir=tmp_path, quiet=True
+    ).results
+    shifted = results.query("task == 'shift' and metric == 'accuracy' and strength == 1")
+    expected = np.mean(moved["logits"].argmax(1) == moved["labels"])
+    assert shifted.value.item() == approx(expected)
+    assert set(results.query("task == 'ood'").condition) == {"007"}

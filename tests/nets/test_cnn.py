@@ -48,6 +48,7 @@ def random_variables(cnn):
     [
         pytest.param({}, True, marks=pytest.mark.smoke),
         ({}, False),
+        ({"kernel_size": 1}, False),
         ({"residual": True}, True),
         ({"batch_norm": False, "kernel_size": 5}, True),
     ],

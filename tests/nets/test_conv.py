@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from uqjax.nets.conv import Conv
+from uqjax.training import placement
 
 CASES = {  # Input channels and settings, which between them take every route.
     "same": (5, {"kernel_size": (3, 3)}),
@@ -21,6 +22,11 @@ CASES = {  # Input channels and settings, which between them take every route.
     "dilated": (5, {"kernel_size": (3, 3), "kernel_dilation": 2}),
     "grouped": (4, {"kernel_size": (3, 3), "feature_group_count": 2}),
 }
+
+
+@pytest.fixture(autouse=True)
+def winograd_at_any_size(monkeypatch):
+    monkeypatch.setattr("uqjax.nets.conv._WINOGRAD_PRODUCTS", 0)
 
 
 def problem(case, leading=()):
@@ -49,7 +55,8 @@ def assert_close(ours, native):
 
 
 @pytest.mark.parametrize(
-    "case", [pytest.param(c, marks=[pytest.mark.smoke] if c == "same" else []) for c in CASES]
+    "case",
+    [pytest.param(c, marks=[pytest.mark.smoke] if c in ("same", "wide") else []) for c in CASES],
 )
 def test_values_and_two_derivatives_equal_the_native_ones(case):
     ours, native, x, kernel = problem(case)
@@ -63,7 +70,7 @@ def test_values_and_two_derivatives_equal_the_native_ones(case):
     assert_close(derivatives(ours)(x, kernel), derivatives(native)(x, kernel))
 
 
-@pytest.mark.parametrize("case", ["same", "thin"])
+@pytest.mark.parametrize("case", ["same", "thin", "wide"])
 @pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)])
 def test_vmap_over_inputs_and_weights(case, axes):
     ours, native, *stacks = problem(case, leading=(2,))
@@ -101,3 +108,24 @@ def test_accelerators_get_the_native_convolution(platform):
 def test_an_empty_batch_gives_an_empty_result():
     ours, _, x, kernel = problem("thin")
     assert ours(x[:0], kernel).shape == (0, 8, 7, 4)
+
+
+def test_a_wide_layer_takes_under_half_the_operations_and_rounds_as_little():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((8, 14, 14, 128), np.float32)
+    kernel = rng.standard_normal((3, 3, 128, 128), np.float32)
+
+    def apply(x):
+        return Conv(128, (3, 3), use_bias=False).apply({"params": {"kernel": kernel}}, x)
+
+    padded = np.pad(x.astype(float), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    exact = sum(padded[:, i : i + 14, j : j + 14] @ kernel[i, j] for i, j in np.ndindex(3, 3))
+    np.testing.assert_allclose(jax.jit(apply)(x), exact, atol=1e-6 * np.abs(exact).max())
+    assert jax.jit(apply).lower(x).cost_analysis()["flops"] < 0.5 * 2 * kernel.size * 8 * 14 * 14
+
+
+def test_an_accelerators_memory_estimate_leaves_out_the_arrays_of_the_cpu(monkeypatch):
+    ours, native, x, kernel = problem("wide")
+    monkeypatch.setattr(placement, "on_cpu", lambda: False)
+    found, plain = (placement.footprint(jax.make_jaxpr(f)(x, kernel)) for f in (ours, native))
+    assert plain <= found < 3 * plain

@@ -71,6 +71,12 @@ def test_methods_join_and_a_seed_with_equal_results_counts_once(runs, tiny):
     assert_equal(runs / "out", runs / "all")
 
 
+def test_a_run_from_before_a_config_key_existed_joins_one_that_leaves_it_empty(runs):
+    edit(runs / "a/config.json", lambda config: config.pop("proxy_backbone"))
+    uqjax.merge("a", "b", output="out", quiet=True)
+    assert_equal(runs / "out", runs / "all")
+
+
 def test_a_seed_that_failed_is_not_left_out_in_silence(runs):
     edit(runs / "b/run.json", lambda index: index["jobs"][1].update(status="failed", error="NaN"))
     merged = uqjax.merge("a", "b", output="out", quiet=True)

@@ -1,5 +1,6 @@
 """A user's backbone, named in a config."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -85,3 +86,17 @@ def test_results_that_missed_layers_are_outdated(named, monkeypatch, method, bac
 def test_a_function_is_refused_before_training(named):
     with pytest.raises(UsageError, match="relu cannot be trained"):
         plan(named("function"), ["deterministic"])
+
+
+def test_the_proxys_backbone_changes_its_attack_and_no_model(config):
+    def planned(**proxy):
+        changes = {"attacks": {"proxy_pgd": {}}, "proxy_backbone": proxy}
+        return plan(check_top_level(config.to_dict() | changes), ["deterministic"])[0]
+
+    usual, wide = planned(), planned(name="mlp", features=(5,))
+    model = jax.eval_shape(wide.plain.init, jax.random.key(0), wide.data.dataset.train, None)
+    assert model.variables["params"]["head"]["kernel"].shape == (5, 2)
+    same = [a.fingerprint == b.fingerprint for a, b in zip(usual.steps, wide.steps, strict=True)]
+    assert (usual.fingerprint, same) == (wide.fingerprint, [True, False])
+    with pytest.raises(UsageError, match=r"proxy_backbone.*featurs"):
+        planned(name="mlp", featurs=(5,))

@@ -165,3 +165,17 @@ def test_a_model_that_predicts_nan_fails():
 
 def test_subsets_take_the_classes_in_turn():
     assert balanced_rows([0, 0, 0, 1, 2, 1], 5).tolist() == [0, 3, 4, 1, 5]
+
+
+def test_an_attack_on_validation_data_has_the_shape_of_that_on_test_data():
+    whole, seen = subject(size=50), []
+
+    def factory(eps, bounds):
+        return lambda key, logits_fn, x, y: seen.append(len(x)) or x * np.float32([-1, 1])
+
+    few = Split(*(each[:7] for each in whole.dataset.validation))
+    tested = dataclasses.replace(whole, dataset=dataclasses.replace(whole.dataset, validation=few))
+    task = tasks.attack(factory, "flip", num_examples=20)
+    _, outcome = task(tested, KEY), task(tested.on_validation(), KEY)
+    assert (seen, value(outcome, "accuracy", strength=0.1)) == ([20, 20], 0)
+    assert [len(x) for name, x in outcome.arrays.items() if name.endswith("x_adv")] == [7]

@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from uqjax import _checks
 from uqjax.api import backbones, loading, recipes
 from uqjax.api.studies import Result, finish
 from uqjax.deploy.profile import Profile
 from uqjax.errors import UsageError, warn
-from uqjax.inputs import encoders, outliers
+from uqjax.inputs import encoders, outliers, splitting
 from uqjax.inputs.encoders import Data, TableEncoder
 from uqjax.inputs.preparation import Problem, read_problem
 from uqjax.inputs.schema import Category
@@ -137,7 +136,8 @@ def compare(
     if problem.texts and "robustness" in wanted:
         raise UsageError("The need robustness takes a gradient, which sentences do not have.")
     kind, frozen = problem.dataset.kind, choice.frozen(problem.dataset.train.x.shape)
-    if kind.has_unit and "robustness" in wanted:
+    attackable = not kind.has_unit
+    if not attackable and "robustness" in wanted:
         raise UsageError("The targets are real, but the need robustness attacks a class.")
     names = [name for name in names if methods is not None or suits(name, kind)]
     affordable = backbones.attacks_are_affordable(frozen) and not problem.texts
@@ -167,7 +167,7 @@ def compare(
     seen = dataset if problem.texts else seen
     names = list(dict.fromkeys([*names, *recipes.BASELINES]))
     everyone = list(dict.fromkeys([*_known_methods(folder, owner), *names]))
-    attacked = not kind.has_unit and (affordable or "robustness" in wanted)
+    attacked = attackable and (affordable or "robustness" in wanted)
     config = recipes.study_config(
         dataset, everyone, epochs, held_out, frozen, seen, attacked, bool(problem.texts)
     )
@@ -178,7 +178,7 @@ def compare(
         "introduction": introduction,
         "warnings": notes,
     }
-    details["unattacked"] = not (attacked or kind.has_unit or problem.texts)
+    details["unattacked"] = attackable and not (attacked or problem.texts)
     given: Json = {"dataset": dataset, "owner": owner, "overwrite": overwrite, "quiet": quiet}
     with runner.prepare(runner.settings_of(config), folder, names, **given) as study:
         study.run()
@@ -239,9 +239,8 @@ def _grouped(problem: Problem) -> Dataset:
     """The data, in which the copies of a row form a group if they are no separate cases."""
     data, groups = problem.dataset, dict(problem.dataset.groups)
     for name in ("validation", "calibration", "test") if problem.grouped else ():
-        rows = getattr(data, name).x
-        cases, distinct = pd.factorize(np.array([row.tobytes() for row in rows], object))
-        if len(distinct) < len(cases):
+        cases = splitting.numbered_rows(getattr(data, name).x)
+        if len(np.unique(cases)) < len(cases):
             groups[name] = cases
     return dataclasses.replace(data, groups=groups)
 

@@ -9,7 +9,6 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from uqjax import _checks, data
 from uqjax.data import folder
@@ -284,9 +283,7 @@ def _with_calibration(problem: Problem, asked: Deployment, keys: Keys) -> Proble
     """Sets half of the validation rows aside for thresholds, so that those rows choose nothing."""
     data, (x, y) = problem.dataset, problem.dataset.validation
     cases = data.groups.get("validation")
-    copies = (
-        pd.factorize(np.array([row.tobytes() for row in x], object))[0] if problem.grouped else None
-    )
+    copies = splitting.numbered_rows(x) if problem.grouped else None
     strata = np.asarray(y if problem.classes else 0 * y)
     later = splitting.halves(strata, copies if cases is None else cases, keys.times is not None)
     parts, groups = {"validation": ~later, "calibration": later}, dict(data.groups)

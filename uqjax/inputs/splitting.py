@@ -168,6 +168,11 @@ def cases(keys: Keys) -> np.ndarray | None:
     return keys.times.argsort(kind="stable").argsort() // math.ceil(len(keys.times) ** 0.5 / 2)
 
 
+def numbered_rows(x: Array) -> np.ndarray:
+    """A number for each input, which equal ones share."""
+    return pd.factorize(np.array([row.tobytes() for row in x], object))[0]
+
+
 def halves(strata: np.ndarray, cases: np.ndarray | None, timed: bool) -> np.ndarray:
     """Which of some shuffled rows go to the second half: whole cases, and if `timed` the later.
 

@@ -2,7 +2,7 @@
 
 XLA's CPU backend has quick kernels only for NHWC inputs with HWIO filters. It rewrites other
 layouts, which autodiff makes, in the outermost computation alone; in a loop they run up to 100
-times slower. Here every derivative is again such a convolution, or a matrix product.
+times slower. Here every derivative is again such a convolution, or matrix products.
 """
 
 import functools
@@ -21,6 +21,7 @@ from uqjax.nets.winograd import Padding
 Strides: TypeAlias = tuple[int, ...]
 
 _LAYOUT = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))  # NHWC, HWIO, NHWC
+_WINOGRAD_CHANNELS, _WINOGRAD_PRODUCTS = 64, 2**24
 
 
 def conv_general_dilated(
@@ -63,7 +64,7 @@ class Conv(nn.Conv):
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _conv(x: jax.Array, kernel: jax.Array, strides: Strides, padding: Padding) -> jax.Array:
-    if _is_wide(kernel, strides):
+    if _is_wide(x, kernel, strides):
         return winograd.conv(x, kernel, padding)
     if _is_thin(kernel.shape):
         *window, _, filters = kernel.shape
@@ -113,7 +114,7 @@ def _kernel_gradient(
 ) -> jax.Array:
     """The patches of `x` times `g`."""
     height, width, channels, filters = kernel.shape
-    if _is_wide(kernel, strides):  # By way of the input's gradient, whose tiles it then shares.
+    if _is_wide(x, kernel, strides):  # By way of the input's gradient, whose tiles it shares.
         flipped = winograd.kernel_gradient(g, x, _transposed(padding, (height, width)))
         return flipped[::-1, ::-1].swapaxes(2, 3)
     if strides != (1, 1) or _is_thin(kernel.shape):
@@ -130,10 +131,11 @@ def _is_thin(shape: Sequence[int]) -> bool:
     return height * width == 1 or height * width * channels <= 32
 
 
-def _is_wide(kernel: jax.Array, strides: Strides) -> bool:
+def _is_wide(x: jax.Array, kernel: jax.Array, strides: Strides) -> bool:
     """Whether Winograd's method repays its compilation, and rounds about as little as a sum."""
     fits = kernel.shape[:2] == (3, 3) and strides == (1, 1) and kernel.dtype.itemsize >= 4
-    return fits and min(kernel.shape[2:]) >= 64
+    large = isinstance(x.size, int) and x.size * kernel.shape[3] >= _WINOGRAD_PRODUCTS
+    return fits and large and min(kernel.shape[2:]) >= _WINOGRAD_CHANNELS
 
 
 def _transposed(padding: Padding, window: Sequence[int]) -> Padding:

@@ -116,6 +116,8 @@ def is_current(folder: AnyPath) -> bool:
 
 def _title(run: StoredRun) -> str:
     name = ":".join(filter(None, (run.config["name"], run.config["preset"])))
+    if (run.kind, name) == (COMPARISON, "compare"):  # Data from memory has no name.
+        return "uqjax: comparison"
     if run.kind != STUDY:
         return f"uqjax: {run.kind} {'of' if run.kind == ASSESSMENT else 'on'} {name}"
     implied = run.dataset == run.config["name"] or run.config["dataset"].get("given")

@@ -65,8 +65,9 @@ def _check_folders(runs: Sequence[StoredRun], folder: AnyPath) -> None:
 def _differences(first: StoredRun, second: StoredRun) -> Iterator[str]:
     """Why two runs are not of one study, from its settings down to single results."""
     runs = first, second
-    shared = ({k: v for k, v in run.config.items() if k not in _FREE} for run in runs)
-    yield from _unequal("config", *shared)
+    empty: tuple = {}, []  # An older release has no such key.
+    both = ({k: v for k, v in r.config.items() if k not in _FREE and v not in empty} for r in runs)
+    yield from _unequal("config", *both)
     yield from _unequal("the precision of products", *(run.index.get("precision") for run in runs))
     ours, theirs = ({(r["method"], r["variant"]): r for r in run.index["jobs"]} for run in runs)
     for name in sorted({method for method, _ in ours} & {method for method, _ in theirs}):

@@ -6,11 +6,10 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax.extend import core
 from jax.sharding import AxisType, Mesh, PartitionSpec
 
 from uqjax import _devices
-from uqjax._compiling import equations
+from uqjax._compiling import Jaxpr, equations, inner_jaxprs
 from uqjax.types import PyTree
 
 AXIS = "devices"
@@ -49,10 +48,16 @@ def memory_budget() -> int:
     ) // 2
 
 
-def footprint(jaxpr: core.Jaxpr) -> int:
+def footprint(jaxpr: Jaxpr) -> int:
     """A generous estimate of a program's memory: every array that it makes, loop bodies once."""
-    arrays = (var.aval for equation in equations(jaxpr) for var in equation.outvars)
-    return max(1, sum(4 * math.prod(getattr(array, "shape", ())) for array in arrays))
+    total = 1
+    for equation in jaxpr.eqns:
+        inner = inner_jaxprs(equation)
+        if equation.params.get("branches_platforms") and not on_cpu():
+            inner = inner[-1:]  # The others are written for the CPU.
+        total += sum(map(footprint, inner))
+        total += sum(4 * math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars)
+    return total
 
 
 def map_members(fn: Callable[..., PyTree], *stacked: PyTree) -> PyTree:

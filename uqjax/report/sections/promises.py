@@ -84,17 +84,14 @@ def _error(job: StoredJob, errors: np.ndarray) -> tuple[str, str]:
 
 def _few_decide(job: StoredJob, errors: np.ndarray) -> Iterator[str]:
     """Says so if a hundredth of the rows make most of the squared error, or of the NLL."""
-    piece = job.piece("clean", job.seeds[0])
-    losses = errors if job.kind.has_unit else piece.outcomes("test", "nll")[""].arrays[0]
+    piece, squared = job.piece("clean", job.seeds[0]), job.kind.has_unit
+    losses = errors if squared else piece.outcomes("test", "nll")[""].arrays[0]
     count, ordered = math.ceil(_FEW_ROWS * len(losses)), np.sort(losses)
     # A classifier's NLL is always that of its few errors, so there only a wild row is news.
-    wild = job.kind.has_unit or ordered[-1] > -math.log(1e-6)
+    wild = squared or ordered[-1] > -math.log(1e-6)
     if wild and len(losses) > count and ordered[-count:].sum() > ordered[:-count].sum():
-        name, rest = (
-            _error(job, ordered[:-count])
-            if job.kind.has_unit
-            else ("the NLL", f"{ordered[:-count].mean():.3f}")
-        )
+        others = ordered[:-count]
+        name, rest = _error(job, others) if squared else ("the NLL", f"{others.mean():.3f}")
         rows = "One test row decides" if count == 1 else f"{count:,} test rows decide"
         yield (
             f"{rows} {name} before calibration, which is {rest} on all the others. Check their "
