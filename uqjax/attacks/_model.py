@@ -64,15 +64,14 @@ class Model:
         false, the backward pass is left out and the gradient is zero.
         """
 
-        def total(x: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        def losses(x: jax.Array) -> tuple[jax.Array, jax.Array]:
             logits = self.logits(key, x)
-            value = loss(logits, y)
-            return value.sum(), (value, logits)
+            return loss(logits, y), logits
 
-        summed, pull_back, (value, logits) = jax.vjp(total, x, has_aux=True)
+        value, pull_back, logits = jax.vjp(losses, x, has_aux=True)
 
         def backward() -> jax.Array:
-            return pull_back(jnp.ones_like(summed))[0]
+            return pull_back(jnp.ones_like(value))[0]
 
         if needed is None:
             return value, backward(), logits

@@ -128,7 +128,7 @@ def _merge(
     best: np.ndarray,
     rows: np.ndarray,
     queries: np.ndarray,
-    block: np.ndarray,
+    block: Array,
     start: int,
     share: list[slice],
 ) -> None:

@@ -24,7 +24,7 @@ def of_classes(where: Row, found: Outputs, num_bins: int = 15) -> Iterator[Row]:
     given, groups = (found.prediction.log_probs, found.labels), [found.groups]
     shares = np.unique(found.labels, return_counts=True)[1] / found.size
     yield accuracy(where, ~found.errors, found.labels, found.groups)
-    yield where.measure(metrics.nll, *given, groups=groups, chance=-shares @ np.log(shares))
+    yield where.measure(metrics.nll, *given, groups=groups, chance=-np.sum(shares * np.log(shares)))
     yield where.measure(metrics.ece, *given, num_bins, groups=groups)
     yield where.measure(metrics.brier, *given, groups=groups)
 
