@@ -64,6 +64,7 @@ def round_bytes(study, name, shape, num_classes):
     ],
 )
 @pytest.mark.slow
-def test_the_paper_presets_fit_16_gb(study, name, shape, num_classes):
+def test_the_paper_presets_fit_16_gb(study, name, shape, num_classes, monkeypatch):
+    monkeypatch.setattr("uqjax.nets.conv._WINOGRAD_PRODUCTS", np.inf)  # No accelerator runs it.
     needed = round_bytes(study, name, shape, num_classes)
     assert np.prod(shape) < needed < 14e9

@@ -38,6 +38,7 @@ def gigabytes(program, *arguments):
 @pytest.mark.slow
 def test_a_paper_preset_fits_16_gb(study, name, monkeypatch):
     monkeypatch.setenv("UQJAX_MEMORY_GB", "16")
+    monkeypatch.setattr("uqjax.nets.conv._WINOGRAD_PRODUCTS", np.inf)  # No accelerator runs it.
     monkeypatch.setattr(placement, "on_cpu", lambda: False)
     config, (shape, num_classes) = as_dict(uqjax.load_config(f"{study}:paper")), DATA[study]
     method = build_method(next(iter(specify(config, name).values())), num_classes, (0.0, 1.0))
