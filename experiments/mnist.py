@@ -3,7 +3,7 @@
 `--config.dataset.name=fashion_mnist` swaps the two. The `paper` preset has the settings of their
 Appendices A and B.1 and of Table 2; those that the paper leaves out are marked "ours". The default
 narrows the network and trains briefly, so that it suits two CPU cores. `table2`, `rates` and
-`proxies` test explanations of Table 2, and suit them too. `extremes` takes them about an hour.
+`proxies` test explanations of Table 2, and suit them too. `extremes` takes an hour or two.
 """
 
 from ml_collections import ConfigDict

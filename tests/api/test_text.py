@@ -115,7 +115,8 @@ def test_a_failed_download_names_the_column(monkeypatch):
 def test_the_embeddings_are_those_of_transformers(peer, monkeypatch):
     monkeypatch.setitem(sys.modules, "torchvision", None)  # Unused, and may not load.
     peer("transformers")
-    assert peer("experiments.benchmarks.text").run(8)["embeddings"].ours  # It checks to 1e-4.
+    race = peer("experiments.benchmarks.text").run(8)["embeddings"]  # It checks to 1e-4.
+    assert float(race) > 0
 
 
 @pytest.mark.usefixtures("data_dir")
