@@ -11,6 +11,11 @@ case ${1:-} in default | peers | oldest | newest | colab) name=$1 && shift ;; es
 if [ "$name" = peers ]; then set -- -m peer --require-peers "$@"; fi
 
 scripts/env.sh "$name"
+if [ "$name" = default ]; then
+  # Tests spend far longer compiling than running. The other environments keep XLA's defaults.
+  export XLA_FLAGS=${XLA_FLAGS-"--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false \
+--xla_cpu_parallel_codegen_split_count=1 --xla_backend_extra_options=xla_cpu_disable_loop_unrolling"}
+fi
 unset PYTHONDONTWRITEBYTECODE  # The tests start many interpreters, which import JAX anew.
 exec ".venv-$name/bin/python" -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile \
   --no-loadscope-reorder "$@"

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+gc.set_threshold(100_000)  # Tracing makes many objects, and few of them are garbage.
 
 
 def pytest_addoption(parser):
@@ -27,6 +28,7 @@ def pytest_collection_modifyitems(items):
     # Files with slow tests start first, so that no worker is left alone with one at the end.
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow)
+    gc.freeze()
 
 
 def pytest_configure(config):

@@ -8,6 +8,9 @@ from typing import Any, TypeVar
 
 import jax
 from jax.extend import core
+from jax.tree_util import PyTreeDef
+
+from uqjax.types import PyTree
 
 Jaxpr = core.Jaxpr | core.ClosedJaxpr
 _T = TypeVar("_T")
@@ -28,6 +31,17 @@ def hasty_jit(
     """
     options = {"xla_backend_optimization_level": level, **_shortcuts()}
     return jax.jit(fn, static_argnums=static_argnums, compiler_options=options)
+
+
+def shapes_of(tree: PyTree) -> tuple[PyTreeDef, tuple]:
+    """What a cache can compare of some arrays."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+
+
+def abstract(structure: PyTreeDef, shapes: tuple) -> PyTree:
+    """The tree that `shapes_of` describes, to trace with."""
+    return jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*each) for each in shapes])
 
 
 def inner_jaxprs(equation: core.JaxprEqn) -> list[Jaxpr]:

@@ -439,6 +439,10 @@ class _Predicts:
         """A copy with these fields of its `Host` replaced."""
         return self._replace(host=self.host._replace(**fields))
 
+    def on_device(self) -> Self:
+        """What programs depend on. Methods that differ on the host, as in units, share them."""
+        return self._replace(host=Host())
+
     def logits_fn(self, model: PyTree) -> LogitsFn:
         """The differentiable `(key, x) -> [N, C]` log of the mean prediction, for attacks."""
         # A `predict` that only adds scores has that of the method inside, and shares its programs.

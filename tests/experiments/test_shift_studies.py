@@ -8,6 +8,7 @@ import pytest
 from uqjax import cli, study
 from uqjax.nets.resnet import crop_and_flip
 from uqjax.study import method_specs, plan, runner
+from uqjax.study.jobs import Data
 from uqjax.types import Dataset, Split
 
 KEY = jax.random.key(0)
@@ -63,7 +64,7 @@ def test_augmentation_crops_a_padded_image_and_mirrors_half():
 
 def test_shifts_are_scored_unasked_and_retrain_nothing():
     x, y = np.zeros((8, 4, 4, 1), np.float32), np.arange(8) % 2
-    given = plan.Data.of({"name": "own", "given": True}, Dataset("own", *[Split(x, y)] * 3, 2))
+    given = Data.of({"name": "own", "given": True}, Dataset("own", *[Split(x, y)] * 3, 2))
 
     def job(**settings):
         config = runner.settings_of(study.new_config(dataset=given.block, **settings))

@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_limits
 
 import uqjax
 from uqjax import metrics
-from uqjax.methods import baselines
+from uqjax.methods import baselines, trees
 from uqjax.types import Split
 
 
@@ -55,19 +55,19 @@ def test_stored_trees_predict_as_scikit_learn_does_even_at_their_cuts(num_classe
     x, y = draw(lambda x: np.floor(2 * x[:, 0] * x[:, 1]) % num_classes, 400, 0)
     with threadpool_limits(1):
         estimator = HistGradientBoostingClassifier(max_iter=8, max_depth=6).fit(x, y)
-        model = baselines.trees(estimator, 8)
+        model = trees.trees(estimator, 8)
         x = np.concatenate([x, np.tile(model["cut"][:, None], 3)])
         expected = estimator.decision_function(x).reshape(len(x), -1)
-    found = jax.jit(baselines.forest)(model, x)
+    found = jax.jit(trees.forest)(model, x)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_trees_that_were_copied_wrongly_are_refused(monkeypatch):
-    def swapped(*args, copy=baselines.trees):
+    def swapped(*args, copy=trees.trees):
         model = copy(*args)
         return model | {"children": model["children"][::-1]}
 
-    monkeypatch.setattr(baselines, "trees", swapped)
+    monkeypatch.setattr(trees, "trees", swapped)
     with pytest.raises(uqjax.UsageError, match="cannot copy"):
         fitted(baselines.boosting, lambda x: x[:, 0] > 0)
 

@@ -8,7 +8,7 @@ import uqjax
 from uqjax.study.config import as_dict
 from uqjax.study.method_specs import specify
 from uqjax.study.plan import build_method
-from uqjax.training import driver, placement
+from uqjax.training import driver, inference, placement
 from uqjax.types import Split
 
 DATA = {
@@ -46,11 +46,11 @@ def test_a_paper_preset_fits_16_gb(study, name, monkeypatch):
     keys = jax.random.split(jax.random.key(0), config["num_seeds"])
     state, models = driver.abstract_state(method, keys, data)
     model = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), models)
-    chunk = data.x[: driver.chunk_size(method, model, data.x)]
+    chunk = data.x[: inference.chunk_size(method, model, data.x)]
     sizes = {
         "round": gigabytes(driver._advance, method, state, keys, data, np.int32(0)),
         "finalize": gigabytes(driver._finalize, method, state, keys, data),
-        "predict": gigabytes(driver._predict, method, model, keys[0], chunk),
+        "predict": gigabytes(inference._predict, method, model, keys[0], chunk),
     }
     print(study, name, sizes)
     assert 0 < max(sizes.values()) < 16, sizes

@@ -11,6 +11,7 @@ from uqjax.api import recipes
 from uqjax.store.fingerprint import key_for
 from uqjax.study import models, plan, sweeps
 from uqjax.study.config import as_dict
+from uqjax.study.jobs import Data
 from uqjax.study.method_specs import check_top_level
 from uqjax.study.trials import asked, candidates
 from uqjax.training import driver, sweep
@@ -127,6 +128,6 @@ def test_every_methods_ranges_can_be_traced(name, tmp_path):
     data = Dataset("d", *[Split(x, np.arange(64, dtype=np.int32) % 2)] * 3, 2)
     config = recipes.study_config(data, [name], 4, None) | {"dataset": {"given": True}}
     config = check_top_level(config)
-    [job] = plan.plan(config, [name], [plan.Data.of(config["dataset"], data)])
+    [job] = plan.plan(config, [name], [Data.of(config["dataset"], data)])
     values = {p if "." in p else f"method.{p}": v for p, v in asked(config, name)[0].items()}
     assert sweeps.swept_group(job, [values], jax.random.key(0)[None], tmp_path, {}) is not None

@@ -13,7 +13,7 @@ from tests.made_up import stored_job
 from uqjax import methods, nets
 from uqjax.report import precision
 from uqjax.store.stored import StoredRun
-from uqjax.training import driver
+from uqjax.training import inference
 from uqjax.types import Split
 
 KEY = jax.random.key(0)
@@ -56,7 +56,7 @@ def test_one_setting_gives_the_precision_of_training(name, recipe, expected):
 def test_predictions_and_attacks_are_in_full_whatever_the_training():
     method, state = build(precision="bfloat16")
     model = jax.eval_shape(method.finalize, state, KEY, IMAGES)
-    assert asked(functools.partial(driver._predict, method), model, KEY, IMAGES.x) == {"HIGHEST"}
+    assert asked(functools.partial(inference._predict, method), model, KEY, IMAGES.x) == {"HIGHEST"}
     attack = uqjax.attacks.pgd(0.1, steps=1)
     assert asked(lambda model: attack(KEY, method.logits_fn(model), *IMAGES), model) == {"HIGHEST"}
 

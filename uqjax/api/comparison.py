@@ -17,7 +17,8 @@ from uqjax.deploy.profile import Profile
 from uqjax.errors import UsageError, warn
 from uqjax.inputs import encoders, outliers, splitting
 from uqjax.inputs.encoders import Data, TableEncoder
-from uqjax.inputs.preparation import Problem, read_problem
+from uqjax.inputs.preparation import read_problem
+from uqjax.inputs.problem import Problem
 from uqjax.inputs.schema import Category
 from uqjax.inputs.text import embedded_by
 from uqjax.io import inputs
@@ -29,7 +30,7 @@ from uqjax.store.format import COMPARISON, csv_bytes, read_index
 from uqjax.store.paths import AnyPath, locate
 from uqjax.store.stored import StoredRun
 from uqjax.store.workdir import Owner, Where
-from uqjax.study import features, plan, runner
+from uqjax.study import features, jobs, runner
 from uqjax.study.datasets import suits
 from uqjax.study.display import Display
 from uqjax.types import Dataset, Json
@@ -163,7 +164,7 @@ def compare(
     introduction = _introduction(problem, frozen, task)
     with Display(quiet) as display:
         display.note(introduction)
-        seen = plan.Data.of({}, dataset).through(frozen, display).dataset if frozen else None
+        seen = jobs.Data.of({}, dataset).through(frozen, display).dataset if frozen else None
     seen = dataset if problem.texts else seen
     names = list(dict.fromkeys([*names, *recipes.BASELINES]))
     everyone = list(dict.fromkeys([*_known_methods(folder, owner), *names]))
@@ -231,8 +232,8 @@ def _earlier(
 def _known_methods(folder: AnyPath, owner: Owner) -> list[str]:
     """The built-in methods that this comparison has run before. They stay in its report."""
     index = read_index(folder) if (folder / "run.json").is_file() else {}
-    jobs = index["jobs"] if index.get("identity") == owner.identity else ()
-    return [job["method"] for job in jobs if ":" not in job["method"]]
+    earlier = index["jobs"] if index.get("identity") == owner.identity else ()
+    return [job["method"] for job in earlier if ":" not in job["method"]]
 
 
 def _grouped(problem: Problem) -> Dataset:

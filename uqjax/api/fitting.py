@@ -11,7 +11,7 @@ import pandas as pd
 
 from uqjax import _checks, registry, training
 from uqjax.api import recipes
-from uqjax.data import stratified_split
+from uqjax.data.splits import strata_of, stratified_split
 from uqjax.deploy.policy import Promises, fit_policy
 from uqjax.deploy.predictor import Network, Predictor
 from uqjax.deploy.profile import Profile
@@ -56,7 +56,7 @@ def fit_predictor(
     """
     _checks.fraction(alpha=asked.alpha or 0)
     _checks.count(0, seed=seed)
-    strata = y if classes else np.zeros(len(y), int)
+    strata = strata_of(y)
     train, held, _ = stratified_split(
         strata, validation=_HELD_OUT, test=0, seed=seed, groups=groups
     )

@@ -10,6 +10,12 @@ from uqjax._checks import Whole, checked
 from uqjax.errors import UsageError
 
 
+def strata_of(labels: ArrayLike) -> np.ndarray:
+    """What splits keep in proportion: class numbers, or for real targets one stratum."""
+    labels = np.asarray(labels)
+    return labels if labels.dtype.kind in "iu" else np.zeros(len(labels), int)
+
+
 @checked
 def stratified_split(
     labels: ArrayLike,

@@ -4,66 +4,35 @@ import contextlib
 import dataclasses
 import hashlib
 import pathlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from uqjax import _checks, data
 from uqjax.data import folder
+from uqjax.data.splits import strata_of
 from uqjax.errors import Note, UsageError
 from uqjax.inputs import audit, splitting, tabular, targets, text, wild
-from uqjax.inputs.encoders import Encoder, ImageEncoder, TableEncoder
-from uqjax.inputs.keys import Deployment, detected, read_keys, read_test, review_test, switched_off
-from uqjax.inputs.splitting import MIN_ROWS, Keys, Splits, Splitter
-from uqjax.inputs.targets import MAX_CLASSES, Labels
-from uqjax.io import images, inputs, labels
+from uqjax.inputs.encoders import Encoder, ImageEncoder
+from uqjax.inputs.held_out import with_test
+from uqjax.inputs.keys import Deployment, detected, read_keys, switched_off
+from uqjax.inputs.problem import (
+    MAX_FEATURES,
+    MAX_ROWS,
+    MAX_TABLE_VALUES,
+    Problem,
+    check_classes,
+    check_rows,
+)
+from uqjax.inputs.splitting import Keys, Splits, Splitter
+from uqjax.io import images, inputs
 from uqjax.io.names import listing
 from uqjax.io.options import Format, Request
 from uqjax.io.tables import Table
-from uqjax.types import Array, Dataset, Split
-
-MAX_ROWS = 200_000
-MAX_FEATURES = 2_000
-MAX_TABLE_VALUES = 10**8
+from uqjax.types import Dataset, Split
 
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
-
-
-class Problem(NamedTuple):
-    """A user's data, ready to train on.
-
-    Attributes:
-        dataset: The encoded splits, without OoD sets.
-        encoder: What encoded them.
-        classes: The labels as the user wrote them, by class number. Empty for regression.
-        label: The name of the label's column, if it had one.
-        rows: Where each split's examples were in the input, counted from 0, if that is known.
-        notes: Warnings for the user.
-        grouped: Whether equal inputs are copies of one case, and not separate cases.
-        dropped: Why each column that the models do not see was left out.
-        files: For images in folders, the paths that each split's `rows` number.
-        split_by: Sentences on the groups, the times and the test data that decide the splits.
-        timed: Whether each split is later than the last.
-    """
-
-    dataset: Dataset
-    encoder: Encoder
-    classes: tuple[labels.Class, ...]
-    label: str | None
-    rows: dict[str, np.ndarray]
-    notes: list[str]
-    grouped: bool = True
-    dropped: Mapping[str, str] = MappingProxyType({})
-    files: Mapping[str, Sequence[str]] = MappingProxyType({})
-    split_by: Sequence[str] = ()
-    timed: bool = False
-
-    @property
-    def texts(self) -> list[text.Text]:
-        """The columns of sentences."""
-        return self.encoder.texts if isinstance(self.encoder, TableEncoder) else []
 
 
 def read_problem(
@@ -94,7 +63,7 @@ def read_problem(
             raise UsageError(f"{x} has its own labels and no columns. Leave those options out.")
         if task == "regression":
             raise UsageError(f"{x} holds classes. For regression, give images and y in an .npz.")
-        return _with_test(_image_set(x, asked.test is None, seed, longest), asked, Keys(), None)
+        return with_test(_image_set(x, asked.test is None, seed, longest), asked, Keys(), None)
 
     notes: list[str] = []
     expected = [label] if isinstance(label, str) and not label.isdigit() else []
@@ -103,7 +72,7 @@ def read_problem(
     request = Request(notes.append, given, expected, None, *limits)
     found, stored = inputs.read(text.as_table(x, "text"), request, label)
     size = len(found.frame if isinstance(found, Table) else found)
-    _check_rows(size, notes=notes)
+    check_rows(size, notes=notes)
     y, name = stored if y is None else y, None
     if y is not None:
         read = targets.read(inputs.as_labels(y, size), "The label", None, task, notes.append)
@@ -113,10 +82,10 @@ def read_problem(
     else:
         raise UsageError("The images have no labels. Pass them as y, or store them as 'y'.")
     codes, classes, labelled = read.values, read.classes, read.rows
-    _check_classes(len(classes), len(labelled))
+    check_classes(len(classes), len(labelled))
     if len(labelled) < len(codes):
         notes.append(f"Left out {len(codes) - len(labelled):,} rows that have no label.")
-        _check_rows(len(labelled), "labelled rows")
+        check_rows(len(labelled), "labelled rows")
     if classes:
         audit.review_classes(codes[labelled], classes, notes.append)
     said, typed = asked, None
@@ -147,7 +116,7 @@ def read_problem(
                 f"far from all the others, as 9999-12-31 would. Left out {far.sum():,} such rows."
             )
             labelled, keys = labelled[~far], keys.at(~far)
-        strata = codes[labelled] if classes else np.zeros(len(labelled), int)
+        strata = strata_of(codes[labelled])
         if keys.groups is not None and classes:
             splitting.require_spread(strata, keys.groups, classes)
     splitter = Splitter(labelled, strata, keys, asked.test is None, seed)
@@ -192,7 +161,7 @@ def read_problem(
     problem = Problem(dataset, encoder, classes, column, rows, notes, grouped, dropped)
     with _blaming(how):
         problem = problem._replace(split_by=how)
-        return _with_test(problem, asked, keys, label if name is None else name, read.format)
+        return with_test(problem, asked, keys, label if name is None else name, read.format)
 
 
 def _how_split(said: Deployment, used: Deployment) -> list[str]:
@@ -226,88 +195,6 @@ def _blaming(sentences: Sequence[str], unless: Sequence[str] = ()) -> Iterator[N
         raise UsageError(" ".join([str(error), *cures])) from error
 
 
-def _with_test(
-    problem: Problem, asked: Deployment, keys: Keys, label: Any, form: Any = None
-) -> Problem:
-    """The problem with the user's test data, if any, once its splits are known to be usable."""
-    data, note = problem.dataset, problem.notes.append
-    if asked.test is not None:
-        try:
-            known = Labels(data.train.y, problem.classes, form)
-            tested = read_test(asked, problem.encoder, label, known, note)
-        except UsageError as error:
-            raise UsageError(f"In the test data: {error}") from error
-        _check_rows(max(len(tested.rows), MIN_ROWS), "test rows")
-        review_test(tested, keys, note)
-        problem = _without_copies(problem, tested.split.x)
-        data = problem.dataset
-        order = np.random.default_rng(0).permutation(len(tested.rows))
-        cases = splitting.cases(tested.keys.at(order))
-        groups = {**data.groups, "test": cases} if cases is not None else data.groups
-        test = Split(*(each[order] for each in tested.split))
-        bounds = data.bounds if test.x.min() >= 0 and test.x.max() <= 1 else None
-        data = dataclasses.replace(data, test=test, groups=groups, bounds=bounds)
-        rows, files = {"test": tested.rows[order]}, {"test": tested.files}
-        problem = problem._replace(rows=problem.rows | rows, files={**problem.files, **files})
-    if any(each is not None for each in asked):
-        splitting.review([data.train.y, data.validation.y, data.test.y], problem.classes, note)
-    return _with_calibration(problem._replace(dataset=data), asked, keys)
-
-
-def _without_copies(problem: Problem, test: Array) -> Problem:
-    """Leaves out the rows that the test data repeats, so that it is judged as given and is new."""
-    data, rows, groups = problem.dataset, dict(problem.rows), dict(problem.dataset.groups)
-    repeats = len({hash(row.tobytes()) for row in data.train.x}) < len(data.train.y)
-    if repeats and not problem.grouped:
-        return problem  # Equal rows are separate cases, as in a table of few combinations.
-    tested, splits, copies = {hash(row.tobytes()) for row in test}, {}, 0
-    for name in ("train", "validation"):
-        x, y = getattr(data, name)
-        new = np.array([hash(row.tobytes()) not in tested for row in x])
-        splits[name], copies = Split(x[new], y[new]), copies + np.sum(~new)
-        for each in (rows, groups):
-            each.update({name: each[name][new]} if name in each else {})
-    if 2 * copies > len(data.train.y) + len(data.validation.y):
-        raise UsageError(
-            f"The test data repeats {copies:,} rows of the data, which is most of it. Give test "
-            "rows that the data does not have, or leave --test out."
-        )
-    if copies:
-        problem.notes.append(f"Left out {copies:,} rows of the data that the test data repeats.")
-    train, validation = splits.values()
-    data = dataclasses.replace(data, train=train, validation=validation, groups=groups)
-    return problem._replace(dataset=data, rows=rows)
-
-
-def _with_calibration(problem: Problem, asked: Deployment, keys: Keys) -> Problem:
-    """Sets half of the validation rows aside for thresholds, so that those rows choose nothing."""
-    data, (x, y) = problem.dataset, problem.dataset.validation
-    cases = data.groups.get("validation")
-    copies = splitting.numbered_rows(x) if problem.grouped else None
-    strata = np.asarray(y if problem.classes else 0 * y)
-    later = splitting.halves(strata, copies if cases is None else cases, keys.times is not None)
-    parts, groups = {"validation": ~later, "calibration": later}, dict(data.groups)
-    rows, files = dict(problem.rows), dict(problem.files)
-    for name, part in parts.items():
-        groups |= {} if cases is None else {name: cases[part]}
-        rows |= {name: problem.rows["validation"][part]} if "validation" in rows else {}
-    files |= {"calibration": files["validation"]} if "validation" in files else {}
-    validation, calibration = (Split(x[part], y[part]) for part in parts.values())
-    data = dataclasses.replace(data, validation=validation, calibration=calibration, groups=groups)
-    said = [
-        *problem.split_by,
-        *["The test rows are those of your own test data."] * (asked.test is not None),
-    ]
-    if cases is not None:
-        unit = "stretches of time" if keys.groups is None else "groups"
-        promising, tested = (
-            len(np.unique(groups.get(name, ()))) for name in ("calibration", "test")
-        )
-        said.append(f"Thresholds rest on {promising:,} {unit}, and intervals on {tested:,}.")
-    timed = keys.times is not None
-    return problem._replace(dataset=data, rows=rows, files=files, split_by=said, timed=timed)
-
-
 def _image_set(source: Any, test: bool, seed: int, longest: Any) -> Problem:
     notes: list[str] = []
     rows, files = {}, {}
@@ -323,8 +210,8 @@ def _image_set(source: Any, test: bool, seed: int, longest: Any) -> Problem:
         rows = dict(zip(splitting.NAMES, parts, strict=True))
         files = dict.fromkeys(rows, tuple(str(path) for paths in found.values() for path in paths))
     y = np.concatenate([dataset.train.y, dataset.validation.y, dataset.test.y])
-    _check_rows(len(y), "images")
-    _check_classes(dataset.num_classes, len(y))
+    check_rows(len(y), "images")
+    check_classes(dataset.num_classes, len(y))
     shape, classes = list(dataset.train.x.shape[1:]), dataset.class_names
     encoder = ImageEncoder(shape, *(scale or (0.0, 1.0)), "uint16" if scale else "float32")
     audit.review_classes(y, classes, notes.append)
@@ -339,23 +226,5 @@ def _check_folder(root: pathlib.Path, found: dict[str, images.Paths]) -> None:
             f"{root} holds splits ({listing(found)}), not classes. Give a folder of "
             f"classes, such as {root / largest}, and perhaps another as --test."
         )
-    _check_rows(size := sum(map(len, found.values())), "images")
-    _check_classes(len(found), size)
-
-
-def _check_rows(count: int, what: str = "rows", notes: Sequence[str] = ()) -> None:
-    if count < MIN_ROWS:
-        raise UsageError(
-            f"The data has {count} {what}. Training, validation and test splits need at least "
-            f"{MIN_ROWS} in all. {' '.join(notes)}".strip()
-        )
-    if count > MAX_ROWS:
-        raise UsageError(f"The data has {count:,} {what}; the limit is {MAX_ROWS:,}. Use a sample.")
-
-
-def _check_classes(count: int, rows: int) -> None:
-    if count > (limit := min(MAX_CLASSES, rows // 2)):
-        raise UsageError(
-            f"The label has {count:,} classes; for {rows:,} rows the limit is {limit:,}. Merge the "
-            "rare ones, or if the label is a quantity, pass --task regression."
-        )
+    check_rows(size := sum(map(len, found.values())), "images")
+    check_classes(len(found), size)

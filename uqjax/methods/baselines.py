@@ -8,12 +8,11 @@ size of its scale.
 
 import functools
 import importlib
-import itertools
 import math
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,22 +22,21 @@ import threadpoolctl
 from uqjax import metrics
 from uqjax._checks import Count, checked
 from uqjax.descriptions import describe_method
-from uqjax.errors import UsageError
 from uqjax.methods.likelihood import Gaussian
 from uqjax.methods.prediction import from_samples
-from uqjax.types import Array, Baseline, Host, Key, Mixture, Prediction, PyTree, Split, Units
-
-Arrays = dict[str, PyTree]
-Estimator: TypeAlias = Any  # scikit-learn has no types.
+from uqjax.methods.trees import (
+    DEPTHS,
+    Arrays,
+    fixed_settings,
+    forest,
+    grow,
+)
+from uqjax.types import Array, Baseline, Host, Key, Mixture, Prediction, Split, Units
 
 _STRENGTHS = np.logspace(-3, 3, 13)
 _PENALTIES = np.logspace(-2, 6, 17)
 _MIN_VARIANCE = 1e-6
-_DEPTHS = (1, 3, 6)
-_ROUNDS = (32, 64, 128, 256, 512)
-_MAX_TREES = 2**13  # A round grows a tree for each class, so over 16 classes get fewer rounds.
 _PROJECTED_ROWS = 10_000
-_CHECKED_ROWS = 64
 _THREADED_VALUES = 10**6  # With fewer, threads spend longer waiting than working.
 _ABSENT = -30.0  # The logit of a class that has no training example.
 _SKLEARN = threading.Lock()  # Its imports are circular, and deadlock if two threads begin them.
@@ -104,38 +102,6 @@ def boosting(
 
 
 METHODS = {"prior": prior, "linear": linear, "boosting": boosting}
-
-
-def trees(estimator: Estimator, rounds: int) -> Arrays:
-    """The first rounds of a fitted histogram boosting, as one table of nodes.
-
-    scikit-learn has no public view of these trees. A leaf is its own child.
-    """
-    tables = [tree.nodes for each in estimator._predictors[:rounds] for tree in each]
-    sizes = [*map(len, tables)]
-    roots, nodes = np.cumsum([0, *sizes[:-1]]), np.concatenate(tables)
-    children = np.stack([nodes["left"], nodes["right"]]) + roots.repeat(sizes)
-    # Rounded down, so that a float32 input takes the side that it takes in float64.
-    cuts = nodes["num_threshold"].astype(np.float32)
-    cuts = np.where(cuts > nodes["num_threshold"], np.nextafter(cuts, np.float32(-np.inf)), cuts)
-    return {
-        "roots": roots.reshape(rounds, -1),
-        "children": np.where(nodes["is_leaf"], np.arange(len(nodes)), children),
-        "feature": nodes["feature_idx"],
-        "cut": cuts,
-        "value": nodes["value"],
-        "start": estimator._baseline_prediction,
-    }
-
-
-def forest(model: Arrays, h: Array) -> jax.Array:
-    """The raw predictions `[N, K]` of `trees`. For a NumPy `h` nothing is compiled."""
-    xp, roots = h.__array_namespace__(), model["roots"]
-    node = xp.tile(roots.ravel(), (len(h), 1))
-    for _ in range(max(_DEPTHS)):
-        right = xp.take_along_axis(h, model["feature"][node], axis=1) > model["cut"][node]
-        node = model["children"][right.astype(np.int32), node]
-    return model["value"][node].reshape(len(h), *roots.shape).sum(1) + model["start"]
 
 
 def _baseline(
@@ -251,37 +217,6 @@ def _ridge(model: Arrays, h: jax.Array) -> tuple[jax.Array, jax.Array]:
     return mean, 1 + jnp.square(spread).sum(1)
 
 
-def _grown(
-    estimator: Estimator, train: Split, x: Array, judge: Callable[[np.ndarray], float]
-) -> tuple[float, Arrays, np.ndarray]:
-    """Boosts while that lowers the `judge` of the predictions for the validation inputs `x`.
-
-    Returns the best round's loss, trees and predictions, and sets the estimator to stop there.
-    """
-    classifies = hasattr(estimator, "staged_decision_function")
-    stages = estimator.staged_decision_function if classifies else estimator.staged_predict
-    least_gain = max(1e-3, 1 / len(x))  # Under one nat in all is no evidence.
-    for rounds in _ROUNDS:
-        estimator.set_params(max_iter=rounds).fit(*train)
-        losses = [*map(judge, stages(x))]
-        if min(losses[: 3 * rounds // 4]) < min(losses) + least_gain:
-            break
-        if 2 * rounds * estimator.n_trees_per_iteration_ > _MAX_TREES:
-            break
-    best = int(np.argmin(losses))
-    model, probe = trees(estimator, best + 1), np.asarray(x[:_CHECKED_ROWS], np.float32)
-    held, expected = (next(itertools.islice(stages(rows), best, None)) for rows in (x, probe))
-    # `trees` reads private names of scikit-learn, so each copy must predict as its original does.
-    expected = np.log(expected) if estimator.loss == "gamma" else expected
-    if not np.allclose(forest(model, probe).reshape(expected.shape), expected, 1e-6, 1e-6):
-        raise UsageError(
-            "This release of scikit-learn keeps its trees in a form that uqjax cannot copy. "
-            "Upgrade uqjax, or leave out the baseline boosting."
-        )
-    estimator.set_params(max_iter=best + 1)
-    return losses[best], model, held
-
-
 def _fit_votes(num_classes: int, train: Split, validation: Split) -> Arrays:
     from sklearn.ensemble import HistGradientBoostingClassifier
 
@@ -290,8 +225,10 @@ def _fit_votes(num_classes: int, train: Split, validation: Split) -> Arrays:
     def nll(raw: np.ndarray) -> float:
         return metrics.nll(raw.reshape(len(raw), -1) @ columns + bias, validation.y)
 
-    estimators = (HistGradientBoostingClassifier(max_depth=d, **_growth(train)) for d in _DEPTHS)
-    tried = (_grown(estimator, train, validation.x, nll) for estimator in estimators)
+    estimators = (
+        HistGradientBoostingClassifier(max_depth=d, **fixed_settings(train)) for d in DEPTHS
+    )
+    tried = (grow(estimator, train, validation.x, nll) for estimator in estimators)
     return min(tried, key=lambda each: each[0])[1] | {"columns": columns, "bias": bias}
 
 
@@ -304,15 +241,15 @@ def _fit_forests(train: Split, validation: Split) -> tuple[Arrays, np.ndarray]:
     from sklearn.model_selection import cross_val_predict
 
     def grown(y: Array, judge: Callable[[Array], float], **settings: object) -> tuple:
-        estimator = HistGradientBoostingRegressor(**_growth(train) | settings)
-        return *_grown(estimator, Split(train.x, y), validation.x, judge), estimator
+        estimator = HistGradientBoostingRegressor(**fixed_settings(train) | settings)
+        return *grow(estimator, Split(train.x, y), validation.x, judge), estimator
 
     def nll(mean: Array, variance: Array | float = 1.0) -> float:
         """Up to a constant, with the best factor on the variance."""
         factor = max(np.mean((validation.y - mean) ** 2 / variance), _MIN_VARIANCE)
         return np.mean(np.log(factor * variance)) / 2
 
-    tried = (grown(train.y, nll, max_depth=depth) for depth in _DEPTHS)
+    tried = (grown(train.y, nll, max_depth=depth) for depth in DEPTHS)
     _, model, mean, estimator = min(tried, key=lambda each: each[0])
     squares = (cross_val_predict(estimator, *train, cv=2) - train.y) ** 2 + _MIN_VARIANCE
     _, noise, variance, _ = grown(squares, lambda v: nll(mean, v), loss="gamma", max_depth=3)
@@ -323,17 +260,6 @@ def _fit_forests(train: Split, validation: Split) -> tuple[Arrays, np.ndarray]:
 def _forests(model: Arrays, h: jax.Array) -> tuple[jax.Array, jax.Array]:
     noise = {k.removeprefix("noise_"): v for k, v in model.items() if k.startswith("noise_")}
     return forest(model, h)[:, 0], jnp.exp(forest(noise, h)[:, 0])
-
-
-def _growth(train: Split) -> dict[str, object]:
-    """The settings of boosting that are not tuned."""
-    return {
-        "min_samples_leaf": int(np.clip(len(train.y) // 25, 2, 20)),
-        "l2_regularization": 1.0,
-        "early_stopping": False,
-        "warm_start": True,
-        "random_state": 0,
-    }
 
 
 def _threads(train: Split) -> threadpoolctl.threadpool_limits:

@@ -17,7 +17,6 @@ from uqjax.metrics._chunks import map_examples
 from uqjax.metrics._examples import read, read_hard
 from uqjax.metrics._inputs import (
     as_array,
-    as_logits,
     checked_labels,
     demand,
     flat_weights,
@@ -125,11 +124,6 @@ def fit_conformal(
     limits = class_thresholds(scores, labels, logits.shape[-1], alpha, by_class)
     seed = None if seed is None else int(seed)
     return ConformalRule(limits, method, seed, float(penalty), int(free_ranks))
-
-
-def lac_scores(logits: ArrayLike, labels: Values) -> np.ndarray:
-    """The `[N]` `nonconformity` of each label under LAC."""
-    return _of_labels(as_logits(logits), labels, np.zeros(len(labels)), "lac")
 
 
 def class_thresholds(

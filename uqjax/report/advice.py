@@ -11,7 +11,7 @@ from uqjax.report.page import Block, Section, Table
 from uqjax.report.sections import promises
 from uqjax.selection import criteria, needs
 from uqjax.selection.criteria import Criterion, Entry, Ranking
-from uqjax.selection.results import decimals, estimate
+from uqjax.selection.results import decimals, decimals_for, estimate
 from uqjax.stats import Quantity, verdicts
 from uqjax.store.format import ASSESSMENT
 from uqjax.store.stored import StoredJob, StoredRun
@@ -149,7 +149,7 @@ def _headline(job: StoredJob, prior: StoredJob | None = None) -> str:
     own = criteria.deployed(job.kind.headline, job)
     blind = criteria.deployed(job.kind.headline, prior) if prior else None
     assert own is not None
-    digits = decimals(own.value, 3) if job.kind.has_unit else 3
+    digits = decimals_for(job, own.value, 3)
     beside = (
         f" (always answering the {job.kind.ignorance} has {blind.value:.{digits}f})"
         if blind

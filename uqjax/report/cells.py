@@ -20,28 +20,10 @@ GIVEN_NOTE = (
     "95% intervals cover the luck of the test examples, and say nothing about another training run."
 )
 _SPREAD = "Mean ± standard deviation over seeds; with one seed, a 95% interval over the examples."
-_HIGHER: tuple[str, ...] = (
-    "accuracy",
-    "auroc",
-    "ap",
-    "map",
-    "identification",
-    "rank1",
-    "rank5",
-    "rank10",
-)
-_HIGHER += "balanced_accuracy", "roc_auc", "average_precision"
-_LOWER: tuple[str, ...] = (
-    "nll",
-    "brier",
-    "ece",
-    "aurc",
-    "rmse",
-    "crps",
-    "interval_score",
-    "undetected",
-)
-_LOWER += "adaptive_ece", "calibration_error"
+_HIGHER = {"accuracy", "balanced_accuracy", "auroc", "roc_auc", "average_precision"}
+_HIGHER |= {"ap", "map", "identification", "rank1", "rank5", "rank10"}
+_LOWER = {"nll", "brier", "ece", "adaptive_ece", "aurc", "undetected"}
+_LOWER |= {"rmse", "crps", "interval_score", "calibration_error"}
 _PER = {"score": "Score", "strength": "Radius"}
 Measure = Callable[..., Quantity | str | None]
 

@@ -67,8 +67,7 @@ def caveats(run: StoredRun) -> Iterator[str]:
     if unconverged := [job.title.removesuffix(job.mark) for job in run.jobs if job.unconverged]:
         yield (
             f"The chains of {listed(unconverged)} have not converged, so they neither lead nor "
-            "win. Their "
-            "results are about those draws, and the true posterior may fare otherwise."
+            "win. Their results are about those draws, and the true posterior may fare otherwise."
         )
     results = [entry.test for ranking in _rankings(run) for entry in ranking.entries]
     if any(map(verdicts.has_one_seed, results)):

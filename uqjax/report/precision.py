@@ -16,7 +16,7 @@ def sentences(run: StoredRun) -> Iterator[str]:
     """One for each precision that was used. They name the methods only if there are several."""
     titles = collections.defaultdict(list)
     for job in run.jobs:
-        if job.record.get("trained", True):
+        if job.trained:
             titles[_precision(run, job)].append(job.title)
     for words, named in titles.items():
         scope = f" for {', '.join(named)}" if len(titles) > 1 else ""

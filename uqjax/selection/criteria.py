@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from uqjax import stats
-from uqjax.selection.results import decimals, estimate
+from uqjax.selection.results import decimals_for, estimate
 from uqjax.stats import Contest, Quantity, verdicts
 from uqjax.store.stored import Cell, StoredJob, StoredRun
 from uqjax.tasks.post_hoc import CHOSEN
@@ -90,8 +90,9 @@ def rank(criterion: Criterion, jobs: Sequence[StoredJob]) -> Ranking | None:
     results = {entry.job.label: entry.test for entry in entries}
     if not results:
         return None
-    if criterion.scaled and entries[0].job.kind.has_unit:
-        criterion = criterion._replace(digits=decimals(min(e.test.value for e in entries), 3))
+    if criterion.scaled:
+        least = min(entry.test.value for entry in entries)
+        criterion = criterion._replace(digits=decimals_for(entries[0].job, least, criterion.digits))
     return Ranking(criterion, entries, stats.contest(results, criterion.sign, criterion.margin))
 
 

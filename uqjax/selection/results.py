@@ -28,6 +28,11 @@ def strongest(job: StoredJob | None, task: str, condition: str) -> dict[str, Cel
     return {"task": task, "condition": condition, "strength": max(strengths, default=math.nan)}
 
 
+def decimals_for(job: StoredJob, size: float, usual: int) -> int:
+    """Those of an error of this size: the `usual` ones, unless it has the target's unit."""
+    return decimals(size, 3) if job.kind.has_unit else usual
+
+
 def decimals(size: float, figures: int = 4) -> int:
     """The decimals that show numbers of about this size, in any unit, to some figures."""
     return max(figures - 1 - math.floor(math.log10(size)), 0) if 0 < size < math.inf else figures

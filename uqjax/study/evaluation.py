@@ -11,7 +11,7 @@ from uqjax.store.fingerprint import file_name, key_for
 from uqjax.store.paths import AnyPath
 from uqjax.store.pieces import Piece
 from uqjax.study.display import Display
-from uqjax.study.plan import Job, Step
+from uqjax.study.jobs import Job, Step
 from uqjax.tasks import ModelOutputs, Row, Subject
 from uqjax.tasks.rows import with_intervals
 from uqjax.training import threads

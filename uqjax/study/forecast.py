@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import jax
 
 from uqjax.study.display import Display, duration
-from uqjax.study.plan import TrainingJob
+from uqjax.study.jobs import TrainingJob
 from uqjax.training import fit
 from uqjax.training.driver import Snapshot
 from uqjax.types import Baseline, Method, Split

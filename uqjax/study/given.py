@@ -17,8 +17,8 @@ from uqjax.store.paths import AnyPath
 from uqjax.study import plan
 from uqjax.study.display import Display
 from uqjax.study.evaluation import Opened, Progress
+from uqjax.study.jobs import Job, Step
 from uqjax.study.method_specs import named as named_block
-from uqjax.study.plan import Job, Step
 from uqjax.tasks import ModelOutputs
 from uqjax.types import Json, Outputs
 

@@ -15,7 +15,7 @@ from uqjax.store.workdir import Owner
 from uqjax.study import lanes
 from uqjax.study.display import Display, duration
 from uqjax.study.evaluation import Evaluation
-from uqjax.study.plan import Job
+from uqjax.study.jobs import Job
 from uqjax.types import Json
 
 

@@ -17,7 +17,8 @@ from uqjax.store.format import losses_path, read_arrays
 from uqjax.store.paths import AnyPath
 from uqjax.store.workdir import write, write_arrays
 from uqjax.study.display import Display
-from uqjax.study.plan import TrainingJob, build_method
+from uqjax.study.jobs import TrainingJob
+from uqjax.study.plan import build_method
 from uqjax.study.training import Group, Trained
 from uqjax.training import folds, placement
 from uqjax.training.driver import abstract_state, fit

@@ -16,9 +16,9 @@ from uqjax.study import forecast, lanes, ledger, plan, sweeps, trials, tuning
 from uqjax.study.config import as_dict, load_config
 from uqjax.study.display import Display
 from uqjax.study.evaluation import Evaluation
+from uqjax.study.jobs import Data, TrainingJob
 from uqjax.study.ledger import Ledger
 from uqjax.study.method_specs import check_top_level
-from uqjax.study.plan import TrainingJob
 from uqjax.study.trained import Training
 from uqjax.types import Dataset, Json, Method
 
@@ -47,7 +47,7 @@ def prepare(
     loaded = []
     if dataset is not None:
         config = config | {"dataset": {"name": getattr(dataset, "name", ""), "given": True}}
-        loaded.append(plan.Data.of(config["dataset"], dataset))
+        loaded.append(Data.of(config["dataset"], dataset))
     wanted = methods.split(",") if isinstance(methods, str) else methods
     owner, title = owner or Owner(STUDY, config["name"]), config["name"]
     title += f"-{config['preset']}" * bool(config["preset"])

@@ -13,8 +13,9 @@ from uqjax.store.paths import AnyPath
 from uqjax.store.workdir import synchronize
 from uqjax.study.blocks import assign
 from uqjax.study.display import Display
+from uqjax.study.jobs import TrainingJob
 from uqjax.study.models import checkpoint_folder, loss_names, training_keys
-from uqjax.study.plan import TRAINED_BLOCKS, TrainingJob, build_with
+from uqjax.study.plan import TRAINED_BLOCKS, build_with
 from uqjax.study.training import Group, Trained
 from uqjax.training import sweep
 from uqjax.training.driver import abstract_state, is_finite, run_rounds

@@ -18,7 +18,8 @@ from uqjax.store.paths import AnyPath
 from uqjax.study import models
 from uqjax.study.display import Display
 from uqjax.study.evaluation import Opened, Progress
-from uqjax.study.plan import Step, TrainingJob, in_units
+from uqjax.study.jobs import Step, TrainingJob
+from uqjax.study.plan import in_units
 from uqjax.study.training import Trained
 from uqjax.tasks import Subject
 from uqjax.types import Dataset, Json

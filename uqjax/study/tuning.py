@@ -19,8 +19,9 @@ from uqjax.store.paths import AnyPath
 from uqjax.study import sweeps
 from uqjax.study.blocks import Block, assign
 from uqjax.study.display import Display, duration
+from uqjax.study.jobs import TrainingJob
 from uqjax.study.method_specs import specify
-from uqjax.study.plan import TRAINED_BLOCKS, TrainingJob
+from uqjax.study.plan import TRAINED_BLOCKS
 from uqjax.study.training import Group
 from uqjax.study.trials import Values, asked, by_path
 from uqjax.training import placement, predict
@@ -126,5 +127,7 @@ def _loss(job: TrainingJob, method: AnyMethod, model: PyTree, key: Key) -> float
     if not is_finite(model):
         return math.inf
     found = predict(method, model, key, x)
-    broken = ~np.isfinite(found[:2]) if method.host.units else np.isnan(found.log_probs)
-    return math.inf if broken.any() else float(validation_nll(found, y))
+    try:
+        return float(validation_nll(found, y))
+    except UsageError:  # The metric refuses predictions that define no distribution.
+        return math.inf

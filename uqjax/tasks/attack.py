@@ -20,7 +20,7 @@ from uqjax.errors import UsageError
 from uqjax.tasks.rows import Outcome, Row, place
 from uqjax.tasks.subject import Subject, Task, balanced_rows
 from uqjax.training import placement
-from uqjax.training.driver import chunk_size
+from uqjax.training.inference import chunk_size
 from uqjax.types import AnyMethod, Array, Key, Later, LogitsFn, Prediction, PyTree
 
 _GALLERY = 10

@@ -19,7 +19,7 @@ from uqjax.stats import weighted
 from uqjax.tasks import quality, regression
 from uqjax.tasks.rows import Outcome, Row, detection, place
 from uqjax.tasks.subject import ModelOutputs, Subject, Task
-from uqjax.training.driver import chunk_size
+from uqjax.training.inference import chunk_size
 from uqjax.types import Array, Dataset, Key, Later, Split
 
 HELD_OUT = "held_out_class"

@@ -1,6 +1,7 @@
 """The one gradient loop, and the driver that runs any method's rounds on devices."""
 
-from uqjax.training.driver import embed, fit, predict
+from uqjax.training.driver import fit
+from uqjax.training.inference import embed, predict
 from uqjax.training.loop import Objective, gradient_method
 from uqjax.training.recipe import Recipe
 

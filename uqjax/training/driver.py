@@ -1,9 +1,9 @@
-"""Runs a method's pure functions: compilation, devices, rounds and chunks."""
+"""Trains a method by its pure functions: compilation, devices and rounds."""
 
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import chex
 import jax
@@ -12,34 +12,25 @@ import numpy as np
 from jax.tree_util import PyTreeDef
 
 from uqjax import _lockstep
-from uqjax._compiling import hasty_jit, numbers_computed
-from uqjax._devices import fetch, full_precision, using
+from uqjax._compiling import abstract, hasty_jit, numbers_computed, shapes_of
+from uqjax._devices import fetch, using
 from uqjax.errors import UsageError
 from uqjax.training import placement
 from uqjax.training.batches import as_inputs
-from uqjax.training.input_scale import check_scale, remember_scale
+from uqjax.training.input_scale import remember_scale
 from uqjax.training.threads import side_by_side, workers
 from uqjax.types import (
-    AnyMethod,
     Array,
     Baseline,
-    Embedding,
-    Host,
     Key,
     Method,
-    Mixture,
     Prediction,
     PyTree,
     Split,
 )
 
-_PROBE = 64
 _SMALL_TABLE = 2**17  # In numbers.
 _LITTLE_TRAINING, _TINY_TRAINING = 2**32, 2**24  # Numbers that all rounds of one seed compute.
-_CHUNKS = 4, 2048
-_CPU_CHUNKS = 64, 256  # Short inputs are padded to a chunk, and a CPU gains nothing from more.
-_SAMPLED = {Prediction: ("logits",), Mixture: ("mean", "scale")}  # Their examples are on axis 1.
-_M = TypeVar("_M", Method, Baseline, AnyMethod)
 
 
 class Snapshot(NamedTuple):
@@ -116,7 +107,7 @@ def run_rounds(
     feed, groups = _feed(method, data), _groups(keys, many)
     if resume is None and start is None:
         start = method.host.pretrained()
-    method, group_keys = _compiled(method), [placement.put(keys[rows]) for rows in groups]
+    method, group_keys = method.on_device(), [placement.put(keys[rows]) for rows in groups]
 
     def begin(rows: slice, keys: Key) -> PyTree:
         if resume is not None:
@@ -140,64 +131,6 @@ def is_finite(model: PyTree) -> bool:
     return all(np.isfinite(array).all() for array in jax.tree.leaves(model))
 
 
-def predict(
-    method: AnyMethod, model: PyTree, key: Key, x: Array, *, batch_size: int | None = None
-) -> Any:
-    """`method.predict` on any number of inputs, in chunks of one size, as host arrays.
-
-    Every chunk gets the same key, so a sample is the same network for all the inputs. As in `fit`,
-    uint8 inputs are divided by 255. Products have full float32 precision on every device.
-    """
-    if len(x) == 0:
-        raise UsageError("x is empty: there is nothing to predict.")
-    x, units, method = np.asarray(x), method.host.units, _compiled(method)
-    check_scale(method, x)
-    size = batch_size or chunk_size(method, model, x)
-    size += -size % jax.device_count()
-    on_table = placement.on_one_cpu() and x.ndim == 2
-    if not on_table:  # There, `jit` reads host arrays in less time than placing them takes.
-        model, key = placement.put((model, key))
-    program = hasty_jit(inspect.unwrap(_predict), (0,)) if on_table else _predict
-    whole: PyTree = None
-    for begin in range(0, len(x), size):
-        rows = np.minimum(np.arange(begin, begin + size), len(x) - 1)
-        chunk = x[rows] if on_table else placement.put(x[rows], split=True)
-        part = fetch(_lockstep.call(program, (method,), model, key, chunk))
-        whole = _filled(whole, part, begin, len(x))
-    return units.restored(whole)
-
-
-def _filled(whole: PyTree, part: PyTree, begin: int, count: int) -> PyTree:
-    """The outputs for `count` examples, made if they are None, with `part` copied in at `begin`.
-
-    Parts that were kept until the end would each pin a chunk's working memory in the heap.
-    """
-
-    def fill(path: jax.tree_util.KeyPath, new: np.ndarray, *old: np.ndarray) -> np.ndarray:
-        axis = int(getattr(path[0], "name", None) in _SAMPLED.get(type(part), ()))
-        shape = *new.shape[:axis], count, *new.shape[axis + 1 :]
-        array = old[0] if old else np.empty(shape, new.dtype)
-        array.swapaxes(0, axis)[begin:][: new.shape[axis]] = new.swapaxes(0, axis)[: count - begin]
-        return array
-
-    return jax.tree.map_with_path(fill, part, *([] if whole is None else [whole]))
-
-
-def embed(
-    method: AnyMethod, model: PyTree, x: Array, *, batch_size: int | None = None
-) -> Embedding:
-    """`method.embed` on any number of inputs, in chunks of one size, as host arrays."""
-    return predict(_embedder(method), model, jax.random.key(0), x, batch_size=batch_size)
-
-
-def chunk_size(method: AnyMethod, model: PyTree, x: Array, copies: int = 1) -> int:
-    """The power of two of examples of which `copies` predictions fit the memory budget."""
-    budget = placement.memory_budget()
-    each = _bytes_per_example(_compiled(method), *_shapes((model, x[:1])), budget)
-    least, most = _CPU_CHUNKS if placement.on_cpu() else _CHUNKS
-    return 2 ** int(np.log2(np.clip(budget // (copies * each), least, most)))
-
-
 def abstract_state(
     method: Method, keys: Key, data: Split, start: PyTree = None, *, rounds: bool = False
 ) -> tuple[PyTree, PyTree]:
@@ -206,7 +139,7 @@ def abstract_state(
     With `rounds`, a round is traced too, so that whatever it would raise is raised now.
     """
     x, y = _chunk(method, data, 0)
-    data, method = Split(x, np.zeros(len(y), method.host.units.dtype)), _compiled(method)
+    data, method = Split(x, np.zeros(len(y), method.host.units.dtype)), method.on_device()
     rows = _groups(keys)[0]  # So that training reuses the traces.
     state = _init.eval_shape(method, keys[rows], data, _starts(start, rows))
     if rounds:
@@ -229,29 +162,8 @@ def _groups(keys: Key, many: bool = False) -> list[slice]:
     return [slice(first, first + size) for first in range(0, len(keys), size)]
 
 
-def _compiled(method: _M) -> _M:
-    """What programs depend on. Methods that differ on the host, as in their units, share them."""
-    return method._replace(host=Host())
-
-
 def _starts(start: PyTree, rows: slice) -> PyTree:
     return start[rows] if isinstance(start, list) else start
-
-
-@functools.lru_cache(maxsize=64)
-def _embedder(method: AnyMethod) -> AnyMethod:
-    if (embedding := method.embed) is None:
-        raise UsageError("This method has no embedding.")
-    return method._replace(predict=lambda model, key, x: embedding(model, x), host=Host())
-
-
-@functools.lru_cache(maxsize=64)
-def _bytes_per_example(method: AnyMethod, structure: PyTreeDef, shapes: tuple, budget: int) -> int:
-    """The budget is an argument since it decides how many samples are drawn at once."""
-    model, one = _abstract(structure, shapes)
-    x = jax.ShapeDtypeStruct((_PROBE, *one.shape[1:]), jnp.float32)
-    jaxpr = jax.make_jaxpr(method.predict)(model, jax.random.key(0), x).jaxpr
-    return -(-placement.footprint(jaxpr) // _PROBE)
 
 
 def _feed(method: Method, data: Split) -> Callable[[int], Split]:
@@ -272,9 +184,8 @@ def _feed(method: Method, data: Split) -> Callable[[int], Split]:
 def _check_classes(method: Method, keys: Key, data: Split, start: PyTree) -> None:
     """A label beyond the classes makes the loss NaN. Counting them takes a trace, so it waits."""
     _, models = abstract_state(method, keys, data, start)
-    out = jax.eval_shape(
-        lambda models: _predict(method, placement.member(models, 0), keys[0], data.x[:1]), models
-    )
+    x = as_inputs(jnp.asarray(data.x[:1]))
+    out = jax.eval_shape(lambda each: method.predict(placement.member(each, 0), keys[0], x), models)
     if isinstance(out, Prediction) and data.y.max() >= (count := out.log_probs.shape[-1]):
         raise UsageError(
             f"With {count} classes, labels run from 0 to {count - 1}: got {data.y.max()}."
@@ -298,7 +209,7 @@ def _round(
         state, losses = _on_mesh(program, method, state, keys, data, np.int32(index))
         return state, fetch(losses)
 
-    program = _round_program(method, *_shapes((states[0], keys[0], data, np.int32(index))))
+    program = _round_program(method, *shapes_of((states[0], keys[0], data, np.int32(index))))
     advanced, losses = zip(*each(advance, states, keys), strict=True)
     return list(advanced), np.concatenate(losses)
 
@@ -307,20 +218,10 @@ def _round(
 def _round_program(method: Method, structure: PyTreeDef, shapes: tuple) -> Callable[..., PyTree]:
     """Training that takes a CPU under a second compiles in haste."""
     if placement.on_one_cpu():
-        jaxpr = _advance.trace(method, *_abstract(structure, shapes)).jaxpr.jaxpr
+        jaxpr = _advance.trace(method, *abstract(structure, shapes)).jaxpr.jaxpr
         if (work := numbers_computed(jaxpr) * method.num_rounds) <= _LITTLE_TRAINING:
             return hasty_jit(inspect.unwrap(_advance), (0,), int(work > _TINY_TRAINING))
     return _advance
-
-
-def _shapes(tree: PyTree) -> tuple[PyTreeDef, tuple]:
-    """What a cache can compare of some arrays. `_abstract` makes a tree of it again."""
-    leaves, structure = jax.tree.flatten(tree)
-    return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-
-
-def _abstract(structure: PyTreeDef, shapes: tuple) -> PyTree:
-    return jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*each) for each in shapes])
 
 
 def _joined(stacks: list[PyTree]) -> PyTree:
@@ -378,8 +279,3 @@ def _finalize(method: Method, states: PyTree, keys: Key, data: Split) -> PyTree:
         return method.finalize(state, jax.random.fold_in(key, 1), data)
 
     return placement.shard_members(finalize, (states, keys), (data,))
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _predict(method: AnyMethod, model: PyTree, key: Key, x: jax.Array) -> PyTree:
-    return full_precision(method.predict)(model, key, as_inputs(x))

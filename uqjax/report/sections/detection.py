@@ -13,7 +13,7 @@ from uqjax.report.cells import by_score, have_seeds
 from uqjax.report.drawing import phrase
 from uqjax.report.page import Block, Figure, Section
 from uqjax.selection.criteria import ood_kinds, ood_score
-from uqjax.selection.results import decimals, estimate
+from uqjax.selection.results import decimals_for, estimate
 from uqjax.store.stored import StoredJob, StoredRun
 
 
@@ -22,7 +22,7 @@ def sections(run: StoredRun) -> Iterator[Section]:
         yield Section("Out-of-distribution detection", list(_ood(run, jobs)))
     jobs = run.having(task="selective")
     areas = [job.select(task="selective", metric="aurc").value.max() for job in jobs]
-    digits = decimals(min(areas), 3) if jobs and jobs[0].kind.has_unit else 4
+    digits = decimals_for(jobs[0], min(areas), 4) if jobs else 0
     if any(round(area, digits) for area in areas):  # Or else the table would hold only zeros.
         error = jobs[0].kind.error
         caption = f"The area under the risk-coverage curve: the mean {error} left as a score "
