@@ -16,6 +16,7 @@ if [ "$name" = default ]; then
   export XLA_FLAGS=${XLA_FLAGS-"--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false \
 --xla_cpu_parallel_codegen_split_count=1 --xla_backend_extra_options=xla_cpu_disable_loop_unrolling"}
 fi
+export OPENBLAS_NUM_THREADS=1  # Each core has a worker, and idle threads would spin beside it.
 unset PYTHONDONTWRITEBYTECODE  # The tests start many interpreters, which import JAX anew.
 exec ".venv-$name/bin/python" -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile \
   --no-loadscope-reorder "$@"

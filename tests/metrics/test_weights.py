@@ -170,8 +170,7 @@ def on_eight_devices():
 
 @pytest.fixture(scope="module")
 def sharded():
-    flags = "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0"
-    environment = os.environ | {"XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu"}
     return pickle.loads(subprocess.check_output([sys.executable, __file__], env=environment))
 
 

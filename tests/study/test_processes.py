@@ -1,6 +1,7 @@
 """Studies as processes: killed, interrupted, and spread over devices and hosts."""
 
 import json
+import multiprocessing
 import os
 import random
 import signal
@@ -65,7 +66,17 @@ def finish(process, code=0):
     return output
 
 
-def wait_for_new_work(process, workdir):
+def forked(workdir, *flags):
+    """`start` without its imports, which take longer than the work between two kills."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["uqjax.cli.run", "orbax.checkpoint", "numpyro.infer"])
+    argv = [*COMMAND[2:], *QUICK, f"--workdir={workdir}", *flags]
+    code = f"import sys, uqjax.cli; sys.argv = {argv}; sys.exit(uqjax.cli.main())"
+    (process := context.Process(target=exec, args=(code, {}), daemon=True)).start()
+    return process
+
+
+def wait_for_new_work(exit_code, workdir):
     """Returns once the run writes a checkpoint or a result, or False if it ends first."""
 
     def written():
@@ -73,13 +84,14 @@ def wait_for_new_work(process, workdir):
         return {(root, *sorted(files)) for folder in folders for root, _, files in os.walk(folder)}
 
     before = written()
-    while process.poll() is None and written() <= before:
-        time.sleep(0.005)
-    return process.poll() is None
+    while exit_code() is None and written() <= before:
+        time.sleep(0.02)
+    return exit_code() is None
 
 
 @pytest.mark.slow
-def test_twenty_kills_change_no_bit_of_the_results(tmp_path):
+def test_twenty_kills_change_no_bit_of_the_results(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     flags = (
         "--methods=deterministic,swag,bnn_hmc",
         "--config.num_seeds=2",
@@ -91,25 +103,25 @@ def test_twenty_kills_change_no_bit_of_the_results(tmp_path):
     finish(start(tmp_path / "unbroken", *flags))
     rng, workdir, kills = random.Random(0), tmp_path / "killed", 0
     while kills < KILLS:
-        process = start(workdir, *flags)
-        if wait_for_new_work(process, workdir):
+        process = forked(workdir, *flags)
+        if wait_for_new_work(lambda process=process: process.exitcode, workdir):
             time.sleep(rng.expovariate(1 / 0.25))
             process.kill()
             kills += 1
-        process.communicate()
-        if process.returncode == 0 or kills == KILLS:  # A fast machine needs several directories.
+        process.join()
+        if process.exitcode == 0 or kills == KILLS:  # A fast machine needs several directories.
             finish(start(workdir, *flags))
             assert (workdir / "results.csv").read_bytes() == (
                 tmp_path / "unbroken/results.csv"
             ).read_bytes()
             workdir = tmp_path / f"killed-{kills}"
         else:
-            assert process.returncode == -signal.SIGKILL
+            assert process.exitcode == -signal.SIGKILL
 
 
 def test_ctrl_c_ends_cleanly(tmp_path, ctrl_c):
     process = start(tmp_path, "--config.checkpoint_seconds=0", "--config.training.epochs=100000")
-    assert wait_for_new_work(process, tmp_path)
+    assert wait_for_new_work(process.poll, tmp_path)
     process.send_signal(signal.SIGINT)
     output = finish(process, code=130)
     assert "interrupted" in output

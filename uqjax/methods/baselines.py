@@ -225,10 +225,8 @@ def _fit_votes(num_classes: int, train: Split, validation: Split) -> Arrays:
     def nll(raw: np.ndarray) -> float:
         return metrics.nll(raw.reshape(len(raw), -1) @ columns + bias, validation.y)
 
-    estimators = (
-        HistGradientBoostingClassifier(max_depth=d, **fixed_settings(train)) for d in DEPTHS
-    )
-    tried = (grow(estimator, train, validation.x, nll) for estimator in estimators)
+    make = functools.partial(HistGradientBoostingClassifier, **fixed_settings(train))
+    tried = (grow(make(max_depth=depth), train, validation.x, nll) for depth in DEPTHS)
     return min(tried, key=lambda each: each[0])[1] | {"columns": columns, "bias": bias}
 
 

@@ -40,7 +40,7 @@ def ece(weights: Array, bins: Array, gaps: Array, num_bins: int = 0) -> Array:
 def auroc(weights: Sequence[Array], inside: Array, outside: Array) -> Array:
     """It takes the weights of both sets, as do `aupr` and `fpr_at_tpr`."""
     xp, order = namespace(*weights, inside, outside), inside.argsort()
-    below = xp.insert(weights[0][..., order].cumsum(-1), 0, 0, axis=-1)
+    below = _led_by(0, weights[0][..., order].cumsum(-1))
     low, high = (below[..., xp.searchsorted(inside[order], outside, s)] for s in ("left", "right"))
     return ((low + high) * weights[1]).sum(-1) / (2 * below[..., -1] * weights[1].sum(-1))
 
@@ -105,9 +105,7 @@ def after_rejection(counts: np.ndarray, scores: np.ndarray, rate: float) -> np.n
 def accepted_errors(weights: Array, scores: Array, errors: Array, kept: Array) -> Array:
     """The sum of the errors within each weight `kept` of the lowest scores."""
     xp = namespace(weights, scores, errors)
-    return xp.interp(
-        kept, *(xp.insert(sums.cumsum(), 0, 0) for sums in runs(weights, scores, errors))
-    )
+    return xp.interp(kept, *(_led_by(0, sums.cumsum()) for sums in runs(weights, scores, errors)))
 
 
 def kept(total: Array, rate: float) -> Array:
@@ -150,6 +148,12 @@ def binned(bins: Array, values: Array, size: int) -> Array:
     return sums.sum(0)
 
 
+def _led_by(first: int, values: Array) -> Array:
+    """`first` before the last axis. XLA takes seconds to fold the constants of `jnp.insert`."""
+    xp = namespace(values)
+    return xp.concatenate([xp.full((*values.shape[:-1], 1), first, values.dtype), values], -1)
+
+
 def _slack(sums: Array) -> float:
     """A share by which rounding may have moved a product that should be whole."""
     return max(1e-12, 2 * float(np.finfo(sums.dtype).eps))
@@ -158,7 +162,7 @@ def _slack(sums: Array) -> float:
 def _sum_by(keys: Array, values: Array) -> Array:
     """The sums for each distinct key, in ascending order. In JAX, zeros pad them to `[N]`."""
     xp, order = namespace(keys, values), keys.argsort()
-    starts = xp.insert(keys[order][1:] != keys[order][:-1], 0, True)
+    starts = _led_by(True, keys[order][1:] != keys[order][:-1])
     if xp is np:
         return np.add.reduceat(values[..., order], np.flatnonzero(starts), axis=-1)
     # A long run is summed in pieces first, for the sake of float32.
@@ -183,7 +187,7 @@ def _harmonic_steps(sizes: Array, through: Array) -> Array:
         exact = jax.scipy.special.digamma(rank + 1) - jnp.log(rank + 0.5)
         return jnp.where(rank < 16, exact, 1 / (24 * (rank + 0.5) ** 2))
 
-    before = jnp.insert(through[:-1], 0, 0)
+    before = _led_by(0, through[:-1])
     return jnp.log1p(sizes / (before + 0.5)) + beyond_log(before + sizes) - beyond_log(before)
 
 
