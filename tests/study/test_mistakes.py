@@ -126,7 +126,7 @@ def test_a_report_of_no_study(tmp_path, capsys):
     assert "not a work directory" in refused(capsys, "report", tmp_path)
 
 
-@pytest.mark.parametrize("fault", ["uqjax.study.plan.check_dataset", "uqjax.geometry.describe"])
+@pytest.mark.parametrize("fault", ["uqjax.study.jobs.check_dataset", "uqjax.geometry.describe"])
 def test_a_fault_of_ours_is_no_usage_error_and_keeps_its_traceback(tmp_path, monkeypatch, fault):
     monkeypatch.setattr(fault, lambda *_: int("ours"))
     with pytest.raises(ValueError, match="ours") as caught:
