@@ -55,11 +55,11 @@ def read_json(path: AnyPath) -> Json:
         raise damaged(path) from None
 
 
-def read_arrays(path: AnyPath) -> dict[str, np.ndarray] | None:
-    """The arrays of an `.npz` file that uqjax wrote, or None if it is missing or damaged."""
+def read_arrays(path: AnyPath, *names: str) -> dict[str, np.ndarray] | None:
+    """The arrays of our `.npz` file, or `names` among them. None if it is missing or damaged."""
     try:
         with np.load(io.BytesIO(path.read_bytes())) as stored:
-            return dict(stored)
+            return {name: stored[name] for name in stored if name in names or not names}
     except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile):
         return None
 

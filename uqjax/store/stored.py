@@ -135,8 +135,8 @@ class StoredJob:
     def probabilities(self, seed: int, sets: Iterable[str]) -> np.ndarray | None:
         """One seed's predictions `[N, C]` on these sets, joined. None if any is not stored."""
         folder = self.folder / self.record["logits"] / f"seed{seed}"
-        found = [read_arrays(folder / f"{file_name(name)}.npz") or {} for name in sets]
-        if not all("log_probs" in each for each in found):
+        found = [read_arrays(folder / f"{file_name(name)}.npz", "log_probs") or {} for name in sets]
+        if not all(found):
             return None
         return np.exp(np.concatenate([each["log_probs"] for each in found]))
 
