@@ -74,6 +74,15 @@ def test_a_fast_method_that_is_often_wrong_does_not_win_on_cost(rankings):
     assert close.standings == {"b": "leading", "c": "leading"}
 
 
+def test_a_far_slower_method_is_behind_however_its_seeds_timings_scatter(made_up):
+    run = made_up({name: evidence() for name in "abcdefghij"})
+    for job, time in zip(run.jobs, [1] * 9 + [50], strict=True):
+        for seed, drift in enumerate((0.8, 1, 1.2)):
+            job.arrays("cost", seed)["timings"] = time * drift * np.linspace(1, 1.05, 6)
+    standings = needs.rankings(run)["cost"].contest.standings
+    assert [name for name, tier in standings.items() if tier == "behind"] == ["j"]
+
+
 @pytest.mark.parametrize(("error", "score"), [(0.007, "max_softmax"), (0.3, "energy")])
 def test_a_score_replaces_max_softmax_only_on_enough_errors(rankings, error, score):
     apart = {"max_softmax": (0, 0), "energy": (0, 0)}

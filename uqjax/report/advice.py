@@ -228,7 +228,8 @@ def _by_set(run: StoredRun, ranking: Ranking) -> list[Ranking]:
     if ranking.criterion.title != criteria.DETECTION.title:
         return [ranking]
     kinds = (criteria.detection(*kind) for kind in criteria.ood_kinds(run).items())
-    found = (criteria.rank(k._replace(score=ranking.criterion.score), run.jobs) for k in kinds)
+    jobs = [job for job in run.jobs if not needs.is_prior(job)]
+    found = (criteria.rank(k._replace(score=ranking.criterion.score), jobs) for k in kinds)
     return list(filter(None, found))
 
 

@@ -172,7 +172,8 @@ def overview(run: StoredRun, *, brief: bool = False) -> Table:
         label: about["title"] for j in run.jobs for label, about in j.about["attacks"].items()
     }
     notes += [
-        f"{c.column}, is the accuracy under the worst of {listed(attacks[a] for a in c.attacks)}."
+        f"{c.column}, is the accuracy under {'the worst of ' * (len(c.attacks) > 1)}"
+        f"{listed(attacks[a] for a in c.attacks)}."
         for c, _, _ in _rankings(run)
         if c.attacks
     ]

@@ -16,6 +16,8 @@ def of_columns(model: Model, encoder: TableEncoder, data: Split) -> dict[str, fl
 
     The loss is the Brier score or the CRPS, which no single row decides.
     """
+    if len(encoder.columns) < 2:
+        return {}
     size = min(_ROWS, _TOTAL_ROWS // len(encoder.columns))
     rows = np.resize(np.arange(len(data.y)), min(size, 10 * len(data.y)))
     x, y = data.x[rows], data.y[rows]

@@ -139,8 +139,14 @@ def _accurate(jobs: list[StoredJob], headline: Criterion) -> list[StoredJob]:
 
 
 def _microseconds(job: StoredJob, split: str, score: str) -> Estimate | None:
-    """The first half of the timings chooses, and the second judges."""
+    """The first half of each seed's timings chooses, and the second judges.
+
+    Speed does not depend on the seed, so they are one sample: an interval over three seeds is too
+    wide to put even a method fifty times slower behind. One seed has too few for a verdict.
+    """
     timings = [job.arrays("cost", seed).get("timings") for seed in job.seeds]
     halves = [1e6 * np.array_split(t, 2)[split == "test"] for t in timings if t is not None]
-    outcomes = [Outcomes("mean", [half]) for half in halves]
-    return Estimate.of(map(np.mean, halves), outcomes) if halves else None
+    if not halves:
+        return None
+    pooled = Outcomes("mean", [np.concatenate(halves)])
+    return Estimate.of([pooled.value()], [pooled], trained=len(halves) < 2)
