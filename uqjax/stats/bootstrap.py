@@ -78,7 +78,7 @@ class Outcomes(NamedTuple):
         if self.statistic == "aurc" and plain:
             matrices = _runs(arrays[0], arrays[1], members[0])
             return lambda c: weighted.aurc_of_runs(*((matrix @ c.T).T for matrix in matrices))
-        return lambda c: self._evaluate([c[:, members[0]].astype(float, order="C")])
+        return lambda c: self._evaluate([c[:, members[0]].astype(float)])
 
     def _members(self) -> list[np.ndarray]:
         return [numbered(g, len(a)) for g, a in zip(self.groups, self.arrays, strict=False)]

@@ -91,8 +91,8 @@ def excess_aurc(weights: Array, scores: Array, errors: Array) -> Array:
 
 
 def average_precision(weights: Array, scores: Array, positive: Array) -> Array:
-    hits, flagged = _sum_by(-scores, weights * positive), _sum_by(-scores, weights).cumsum(-1)
-    return ratio(hits * hits.cumsum(-1), flagged).sum(-1) / hits.sum(-1)
+    flagged, hits = runs(weights, -scores, positive)
+    return ratio(hits * hits.cumsum(-1), flagged.cumsum(-1)).sum(-1) / hits.sum(-1)
 
 
 def after_rejection(counts: np.ndarray, scores: np.ndarray, rate: float) -> np.ndarray:
@@ -163,8 +163,13 @@ def _sum_by(keys: Array, values: Array) -> Array:
     """The sums for each distinct key, in ascending order. In JAX, zeros pad them to `[N]`."""
     xp, order = namespace(keys, values), keys.argsort()
     starts = _led_by(True, keys[order][1:] != keys[order][:-1])
+    if values.ndim > 1:  # Resamples share one sparse product.
+        from scipy import sparse
+
+        ends = np.r_[np.flatnonzero(starts), len(keys)]
+        return (sparse.csr_array((np.ones(len(keys)), order, ends)) @ values.T).T
     if xp is np:
-        return np.add.reduceat(values[..., order], np.flatnonzero(starts), axis=-1)
+        return np.add.reduceat(values[order], np.flatnonzero(starts))
     # A long run is summed in pieces first, for the sake of float32.
     run, size = starts.cumsum() - 1, len(keys)
     pieces = run + jnp.arange(size) // math.isqrt(size)
