@@ -187,7 +187,7 @@ def _harmonic_steps(sizes: Array, through: Array) -> Array:
 
         return np.diff(digamma(np.r_[0, through] + 1))
 
-    def beyond_log(rank: jax.Array) -> jax.Array:
+    def beyond_log(rank: Array) -> jax.Array:
         """`H(rank) - log(rank + 1/2)`, less a constant. Float32 cannot subtract large `H`."""
         exact = jax.scipy.special.digamma(rank + 1) - jnp.log(rank + 0.5)
         return jnp.where(rank < 16, exact, 1 / (24 * (rank + 0.5) ** 2))
