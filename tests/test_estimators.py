@@ -19,7 +19,7 @@ from uqjax.api import fitting
 from uqjax.errors import DataWarning, UsageError
 from uqjax.estimators import Classifier, Regressor, outputs
 
-pytestmark = pytest.mark.filterwarnings("ignore::uqjax.DataWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::uqjax.DataWarning"), pytest.mark.slow]
 
 
 @pytest.mark.parametrize("kind", [Classifier, Regressor])

@@ -24,7 +24,7 @@ from uqjax.types import Dataset, Split
 
 OPTIONS = {"methods": "deterministic", "num_seeds": 1, "trials": 1, "epochs": 150, "quiet": True}
 
-pytestmark = pytest.mark.filterwarnings("ignore::uqjax.DataWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::uqjax.DataWarning"), pytest.mark.slow]
 
 
 def tiny(weights="lvd142m"):

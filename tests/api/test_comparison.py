@@ -16,6 +16,8 @@ from uqjax import DataWarning
 from uqjax.cli import main
 from uqjax.store.format import read_index
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = {"label": "species", "num_seeds": 2, "trials": 2, "epochs": 20, "quiet": True}
 
 

@@ -15,7 +15,7 @@ from uqjax import methods
 from uqjax.api import recipes
 from uqjax.cli import main
 
-pytestmark = pytest.mark.filterwarnings("ignore::uqjax.DataWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::uqjax.DataWarning"), pytest.mark.slow]
 
 SERVE = """
 import pathlib, pickle, sys

@@ -14,6 +14,8 @@ from uqjax.cli import main
 from uqjax.store.stored import StoredRun
 from uqjax.study.trained import temperature
 
+pytestmark = pytest.mark.slow
+
 
 class UqjaxTints(tfds.core.GeneratorBasedBuilder):
     """Noise with a faint tint of its class. Each test image comes twice."""

@@ -10,6 +10,8 @@ import pytest
 import uqjax
 from uqjax import cli
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def workdir(repository, tmp_path):

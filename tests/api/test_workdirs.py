@@ -11,7 +11,7 @@ import pytest
 import uqjax
 from uqjax import UsageError, cli
 
-pytestmark = pytest.mark.filterwarnings("ignore::uqjax.DataWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::uqjax.DataWarning"), pytest.mark.slow]
 QUICK = {"methods": "prior", "num_seeds": 1, "trials": 1, "quiet": True}
 METHOD = """
 import uqjax

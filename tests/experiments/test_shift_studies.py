@@ -11,6 +11,8 @@ from uqjax.study import method_specs, plan, runner
 from uqjax.study.jobs import Data
 from uqjax.types import Dataset, Split
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

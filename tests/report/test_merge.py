@@ -9,6 +9,8 @@ from uqjax import cli
 from uqjax.store import pieces
 from uqjax.store.stored import StoredRun
 
+pytestmark = pytest.mark.slow
+
 BOTH = {"methods": ("deterministic", "mc_dropout"), "tasks": {"clean": {}, "ood": {}}}
 
 

@@ -16,6 +16,8 @@ from uqjax.report import latex
 from uqjax.report.page import Section, Table
 from uqjax.store.stored import StoredRun
 
+pytestmark = pytest.mark.slow
+
 NAME = "a_b & 50%"
 AWKWARD = r"[x] $^ \b{ #1 ~ <é> -- λ 温"
 HELPER = "def sharpness():\n    return 0.02\n"

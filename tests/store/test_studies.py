@@ -15,6 +15,8 @@ from uqjax.store.paths import locate
 from uqjax.study import plan
 from uqjax.training import threads
 
+pytestmark = pytest.mark.slow
+
 CONFIG = {
     "num_seeds": 1,
     "checkpoint_seconds": 0,

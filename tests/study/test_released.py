@@ -10,7 +10,7 @@ from uqjax import cli
 from uqjax.store.stored import StoredRun
 from uqjax.study.models import load_model
 
-pytestmark = pytest.mark.smoke
+pytestmark = [pytest.mark.smoke, pytest.mark.slow]
 
 NUM_JOBS = {"format_1": 12, "format_2": 13, "format_3": 17}
 

@@ -13,7 +13,7 @@ from uqjax.store import checkpoints
 from uqjax.study import display
 from uqjax.study.models import load_model
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.slow]
 
 
 def run(config, folder, methods="deterministic"):

@@ -14,6 +14,8 @@ from uqjax.study import forecast, plan
 from uqjax.study.config import as_dict
 from uqjax.study.method_specs import check_top_level
 
+pytestmark = pytest.mark.slow
+
 SIX = {"deep_ensemble", "mc_dropout", "swag", "duq", "sngp"}
 
 

@@ -17,6 +17,8 @@ from uqjax.study.trials import asked, candidates
 from uqjax.training import driver, sweep
 from uqjax.types import Dataset, Split
 
+pytestmark = pytest.mark.slow
+
 RATES = {"training": {"learning_rate": (1e-3, 1e-1)}}
 
 

@@ -17,6 +17,8 @@ from uqjax.tasks.attack import within_memory
 from uqjax.training import driver, placement
 from uqjax.types import Split
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 DATA = Split(np.broadcast_to(np.float32(0), (10_000, 28, 28, 1)), np.zeros(10_000, np.int32))
 
