@@ -11,6 +11,8 @@ from uqjax.report.sections import maps
 from uqjax.selection import criteria
 from uqjax.store.stored import StoredRun
 
+pytestmark = pytest.mark.slow
+
 NAME = f"{__name__}:radial"
 
 

@@ -14,6 +14,8 @@ from uqjax.inputs import saved
 from uqjax.inputs.preparation import read_problem
 from uqjax.metrics import regression
 
+pytestmark = pytest.mark.slow
+
 
 def examples(size, seed, shift=0.0):
     """Three members near 1e9 that state half of the true scale. They ignore the last feature."""

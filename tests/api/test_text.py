@@ -16,7 +16,7 @@ from uqjax.inputs import text
 from uqjax.inputs.preparation import read_problem
 from uqjax.methods import sentences
 
-pytestmark = pytest.mark.filterwarnings("ignore::uqjax.DataWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::uqjax.DataWarning"), pytest.mark.slow]
 
 TOPICS = ["card", "loan", "app"]
 TABLE = pd.DataFrame(

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 MOMENTS = {
     "generated code": "exec('press()')",
     "a finaliser": "type('Garbage', (), {'__del__': press})()",

@@ -6,6 +6,8 @@ import pytest
 
 from uqjax.cli._program_cache import _trim
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import jax
 from uqjax.cli import _program_cache

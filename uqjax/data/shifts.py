@@ -10,7 +10,7 @@ import numpy as np
 from uqjax._checks import Count, Whole, checked, count, one_of, positive
 from uqjax.data import files
 from uqjax.data.corruptions import SEVERITIES, Corruption, rotation, translation
-from uqjax.data.splits import strata_of, stratified_sample
+from uqjax.data.splits import stratified_sample
 from uqjax.errors import MissingFileError, UsageError
 from uqjax.io import images
 from uqjax.io.arrays import read_arrays
@@ -59,7 +59,7 @@ def with_shifts(
     changes["rotation"] = rotation, {angle: angle for angle in rotations}
     changes["translation"] = translation, {pixels: pixels for pixels in translations}
     labels = np.asarray(dataset.test.y)
-    rows = stratified_sample(strata_of(labels), num_examples, seed)
+    rows = stratified_sample(labels if dataset.num_classes else labels * 0, num_examples, seed)
     x, key = dataset.test.x[rows], jax.random.key(seed)
     images.check_fits(
         "The shifted data", len(x) * sum(len(a) for _, a in changes.values()), x.shape[1:]

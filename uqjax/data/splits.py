@@ -11,7 +11,7 @@ from uqjax.errors import UsageError
 
 
 def strata_of(labels: ArrayLike) -> np.ndarray:
-    """What splits keep in proportion: class numbers, or for real targets one stratum."""
+    """What splits keep in proportion: class numbers, or one stratum if they are floats."""
     labels = np.asarray(labels)
     return labels if labels.dtype.kind in "iu" else np.zeros(len(labels), int)
 
