@@ -127,7 +127,5 @@ def _loss(job: TrainingJob, method: AnyMethod, model: PyTree, key: Key) -> float
     if not is_finite(model):
         return math.inf
     found = predict(method, model, key, x)
-    try:
-        return float(validation_nll(found, y))
-    except UsageError:  # The metric refuses predictions that define no distribution.
-        return math.inf
+    broken = ~np.isfinite(found[:2]) if method.host.units else np.isnan(found.log_probs)
+    return math.inf if broken.any() else float(validation_nll(found, y))
