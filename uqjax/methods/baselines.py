@@ -24,13 +24,7 @@ from uqjax._checks import Count, checked
 from uqjax.descriptions import describe_method
 from uqjax.methods.likelihood import Gaussian
 from uqjax.methods.prediction import from_samples
-from uqjax.methods.trees import (
-    DEPTHS,
-    Arrays,
-    fixed_settings,
-    forest,
-    grow,
-)
+from uqjax.methods.trees import DEPTHS, Arrays, fixed_settings, forest, grow
 from uqjax.types import Array, Baseline, Host, Key, Mixture, Prediction, Split, Units
 
 _STRENGTHS = np.logspace(-3, 3, 13)

@@ -14,13 +14,7 @@ from uqjax.study import features
 from uqjax.study.blocks import Block
 from uqjax.study.datasets import check_dataset
 from uqjax.study.display import Display
-from uqjax.types import (
-    AnyMethod,
-    Baseline,
-    Bounds,
-    Dataset,
-    Method,
-)
+from uqjax.types import AnyMethod, Baseline, Bounds, Dataset, Method
 
 
 class Data(NamedTuple):

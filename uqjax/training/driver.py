@@ -19,15 +19,7 @@ from uqjax.training import placement
 from uqjax.training.batches import as_inputs
 from uqjax.training.input_scale import remember_scale
 from uqjax.training.threads import side_by_side, workers
-from uqjax.types import (
-    Array,
-    Baseline,
-    Key,
-    Method,
-    Prediction,
-    PyTree,
-    Split,
-)
+from uqjax.types import Array, Baseline, Key, Method, Prediction, PyTree, Split
 
 _SMALL_TABLE = 2**17  # In numbers.
 _LITTLE_TRAINING, _TINY_TRAINING = 2**32, 2**24  # Numbers that all rounds of one seed compute.

@@ -16,16 +16,7 @@ from uqjax.errors import UsageError
 from uqjax.training import placement
 from uqjax.training.batches import as_inputs
 from uqjax.training.input_scale import check_scale
-from uqjax.types import (
-    AnyMethod,
-    Array,
-    Embedding,
-    Host,
-    Key,
-    Mixture,
-    Prediction,
-    PyTree,
-)
+from uqjax.types import AnyMethod, Array, Embedding, Host, Key, Mixture, Prediction, PyTree
 
 _PROBE = 64
 _CHUNKS = 4, 2048
